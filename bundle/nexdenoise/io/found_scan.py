@@ -1,0 +1,165 @@
+"""Check that parts make up one scan, and hold them until it is loaded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from nexdenoise.errors import Refusal
+from nexdenoise.io.limits import check_grid
+from nexdenoise.io.loading import load_repeats
+from nexdenoise.io.options import ReadOptions
+from nexdenoise.io.parts import Candidate, Component, Part, contrast_difference
+from nexdenoise.scan import Scan
+
+
+@dataclass(frozen=True, eq=False)
+class FoundScan:
+    """A scan known from its headers. `load` reads the voxels, and may still refuse them."""
+
+    name: str  # unique in its survey, stable and safe as a file name
+    subject: str  # opaque, and equal for the scans of one patient
+    first: tuple[Part, ...] = field(repr=False)  # magnitude, real or complex
+    second: tuple[Part, ...] = field(repr=False)  # phase or imaginary, if any
+    options: ReadOptions = field(repr=False)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.first + self.second
+
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys(path for part in self.parts for path in part.sources))
+
+    @property
+    def format(self) -> str:
+        return self.first[0].format
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.first[0].grid.shape
+
+    @property
+    def affine(self) -> np.ndarray:
+        return self.first[0].grid.affine
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        return self.first[0].grid.spacing
+
+    @property
+    def repeat_count(self) -> int:
+        return _count(self.first)
+
+    @property
+    def components(self) -> tuple[Component, ...]:
+        return tuple(dict.fromkeys(part.component for part in self.parts))
+
+    @property
+    def is_complex(self) -> bool:
+        return self.components != (Component.MAGNITUDE,)
+
+    def load(self) -> Scan:
+        repeats = load_repeats(self.first, self.second, self.options.phase_units)
+        return Scan(repeats, self.affine, self.name, self.sources, tuple(part.header for part in self.first))
+
+
+def assemble(candidate: Candidate, options: ReadOptions) -> FoundScan:
+    _check_one_patient(candidate.parts)
+    first, second = _choose_components(candidate.parts, options)
+    reference = first[0]
+    check_grid(reference.sources[0], reference.grid, _count(first))
+    for part in first + second:
+        if difference := reference.grid.difference(part.grid):
+            raise Refusal(
+                f"{part.sources[0]}: not on the grid of {reference.sources[0]} ({difference}). "
+                "Repeats and parts must share one grid: check for missing slices, or denoise them separately."
+            )
+    if second:
+        _check_partners(first, second)
+    if not options.each:
+        _check_repeats(first)
+    return FoundScan(candidate.name, candidate.subject, first, second, options)
+
+
+def _count(parts: Sequence[Part]) -> int:
+    return sum(part.count for part in parts)
+
+
+def _choose_components(parts: Sequence[Part], options: ReadOptions) -> tuple[tuple[Part, ...], tuple[Part, ...]]:
+    magnitude, phase, real, imaginary, whole = (
+        tuple(part for part in parts if part.component is component) for component in Component
+    )
+    if options.ignore_phase:
+        if magnitude:
+            return magnitude, ()
+        raise Refusal(f"{parts[0].sources[0]}: no magnitude image for --ignore-phase to use. Leave that option out.")
+    if whole:
+        if other := next((part for part in parts if part not in whole), None):
+            raise Refusal(
+                f"{other.sources[0]}: a {other.component} image, while {whole[0].sources[0]} is complex. "
+                "Give every repeat in the same form."
+            )
+        return whole, ()
+    pairs = [pair for pair in ((real, imaginary), (magnitude, phase)) if all(pair)]
+    if pairs:
+        # Either pair says the same, unless some of its volumes are missing.
+        chosen = max(pairs, key=lambda pair: min(map(_count, pair)))
+        fullest = max((magnitude, phase, real, imaginary), key=_count)
+        if _count(fullest) > max(map(_count, chosen)):
+            raise Refusal(
+                f"{fullest[0].sources[0]}: {_count(fullest)} {fullest[0].component} volumes, but fewer of the other "
+                "parts. Add the missing ones, or give --ignore-phase to use the magnitudes alone."
+            )
+        return chosen
+    for present, missing in ((real, "imaginary part"), (imaginary, "real part"), (phase, "magnitude")):
+        if present:
+            alternative = ", or give --ignore-phase to use the magnitude alone" if magnitude else ""
+            raise Refusal(
+                f"{present[0].sources[0]}: the {present[0].component} part of an image whose {missing} is missing. "
+                f"Add the {missing}{alternative}."
+            )
+    return magnitude, ()
+
+
+def _check_one_patient(parts: Sequence[Part]) -> None:
+    known = [part for part in parts if part.patient]
+    for part in known:
+        if part.patient != known[0].patient:
+            raise Refusal(
+                f"{part.sources[0]}: from another patient than {known[0].sources[0]}. "
+                "Give their folder instead, to get one result for each."
+            )
+
+
+def _check_partners(first: Sequence[Part], second: Sequence[Part]) -> None:
+    path, one, other = second[0].sources[0], first[0].component, second[0].component
+    if _count(first) != _count(second):
+        raise Refusal(
+            f"{path}: {_count(second)} {other} volume(s) for {_count(first)} {one} volume(s). Add the missing ones."
+        )
+    for part, partner in zip(_by_volume(first), _by_volume(second), strict=True):
+        difference = contrast_difference(part.contrast, partner.contrast)
+        if part.repeat_numbers and partner.repeat_numbers and part.repeat_numbers != partner.repeat_numbers:
+            difference = f"repeat number ({part.repeat_numbers} against {partner.repeat_numbers})"
+        if difference:
+            raise Refusal(
+                f"{partner.sources[0]}: not the {other} part of {part.sources[0]}, as they differ in {difference}. "
+                "Give parts of the same acquisition."
+            )
+
+
+def _by_volume(parts: Sequence[Part]) -> list[Part]:
+    return [part for part in parts for _ in range(part.count)]
+
+
+def _check_repeats(parts: Sequence[Part]) -> None:
+    remedy = "Give --each to denoise every volume on its own."
+    for part in parts:
+        if part.varies:
+            raise Refusal(f"{part.sources[0]}: its volumes are not repeats, as they differ in {part.varies}. {remedy}")
+        if difference := contrast_difference(parts[0].contrast, part.contrast):
+            raise Refusal(
+                f"{part.sources[0]}: not a repeat of {parts[0].sources[0]}, as they differ in {difference}. {remedy}"
+            )

@@ -1,0 +1,60 @@
+"""What BIDS and dcm2niix file names say about an image."""
+
+import re
+from dataclasses import dataclass
+
+from nexdenoise.io.parts import Component
+
+_WORDS = {
+    "mag": Component.MAGNITUDE,
+    "magnitude": Component.MAGNITUDE,
+    "ph": Component.PHASE,
+    "phase": Component.PHASE,
+    "real": Component.REAL,
+    "imag": Component.IMAGINARY,
+    "imaginary": Component.IMAGINARY,
+}
+_WORD = "|".join(_WORDS)
+_BIDS_PART = re.compile(rf"(?:^|_)part-({_WORD})(?=_|$)", re.IGNORECASE)
+# BIDS field maps number their echoes (_phase1), and dcm2niix may add a trigger time (_ph_t250).
+_LAST_WORD = re.compile(rf"(?:^|[_.-])({_WORD})(?=\d?$|_t\d+$)", re.IGNORECASE)
+_RUN = re.compile(r"(?:^|_)run-(\d+)(?=_|$)")
+_NOT_ACQUIRED = {
+    r"phasediff": "a phase difference between echoes",
+    r"fieldmap(hz)?": "a field map",
+    r"phMag": "a mixture of phase and magnitude images",
+    r"ADC|(T1|T2|T2star|R1|R2|R2star|Chi|TB1)map": "a calculated map",
+}
+
+
+@dataclass(frozen=True)
+class ImageName:
+    image: str  # shared by the parts of one image
+    scan: str  # shared by its runs as well
+    component: Component | None
+    run: int | None
+    subject: str | None
+    contrast: dict[str, str]
+    not_acquired: str | None  # what it is, if it is no part of an acquired image
+
+
+def parse_name(stem: str) -> ImageName:
+    part = _BIDS_PART.search(stem) or _LAST_WORD.search(stem)
+    image = (stem[: part.start()] + stem[part.end() :]).strip("_") if part else stem
+    run = _RUN.search(image)
+    subject = re.match(r"sub-([a-zA-Z0-9]+)", stem)
+    contrast = {name: value.lstrip("0") for name, value in re.findall(r"(?:^|_)(echo|flip|inv|mt|ce)-([^_]+)", stem)}
+    if echo := re.search(r"_e(\d+)(?=_|$)", stem):
+        contrast["echo"] = echo[1].lstrip("0")
+    # Outside BIDS, "fieldmap" is just the protocol's name, which dcm2niix also gives to the magnitudes.
+    last_word = stem.rpartition("_")[2]
+    is_protocol = last_word == "fieldmap" and not subject
+    return ImageName(
+        image,
+        _RUN.sub("", image).strip("_"),
+        _WORDS[part[1].lower()] if part else None,
+        int(run[1]) if run else None,
+        subject[1] if subject else None,
+        contrast,
+        next((what for words, what in _NOT_ACQUIRED.items() if re.fullmatch(words, last_word) and not is_protocol), None),
+    )

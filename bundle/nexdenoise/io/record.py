@@ -1,0 +1,51 @@
+"""The JSON sidecar of a result: what made it, and a checksum that shows whether it is still whole."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from nexdenoise.io.formats import stem_of
+
+PROGRAM = "nexdenoise"
+
+
+def record_path(result: Path) -> Path:
+    return result.with_name(stem_of(result) + ".json")
+
+
+def make_record(result: Path, written: Path, provenance: Mapping[str, Any]) -> str:
+    """The sidecar's text, for a result that is complete at `written` and about to be renamed to `result`."""
+    record = {**provenance, "program": PROGRAM, "result": result.name, "result_sha256": _checksum(written)}
+    return json.dumps(record, indent=2) + "\n"
+
+
+def read_record(result: Path) -> dict[str, Any] | None:
+    """The sidecar, if this program wrote it for this result."""
+    try:
+        record = json.loads(record_path(result).read_bytes())
+    except (OSError, ValueError):
+        return None
+    ours = isinstance(record, dict) and record.get("program") == PROGRAM and record.get("result") == result.name
+    return record if ours else None
+
+
+def is_whole(result: Path, record: Mapping[str, Any]) -> bool:
+    try:
+        return record.get("result_sha256") == _checksum(result)
+    except OSError:
+        return False
+
+
+def digest_of_files(paths: Iterable[Path]) -> str:
+    """For one file its SHA-256; for several, that of their digests in order."""
+    digests = []
+    for path in paths:
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+def _checksum(result: Path) -> str:
+    return digest_of_files(sorted(result.glob("[!.]*")) if result.is_dir() else [result])

@@ -1,0 +1,146 @@
+"""Find the scans among files and folders, from headers alone."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nexdenoise.errors import Refusal
+from nexdenoise.io.findings import Findings, PassedOver, Refused
+from nexdenoise.io.found_scan import FoundScan, assemble
+from nexdenoise.io.image_files import find_image_scans
+from nexdenoise.io.options import DEFAULT_OPTIONS, ReadOptions
+from nexdenoise.io.parts import Candidate, opaque_key
+from nexdenoise.io.record import record_path
+from nexdenoise.io.walk import InputFile, list_files
+from nexdenoise.scan import Scan
+
+_LONGEST_NAME = 150  # bytes; leaves room for suffixes within the 255 that file systems allow
+
+
+@dataclass(frozen=True)
+class Survey:
+    inputs: tuple[Path, ...]
+    scans: list[FoundScan]
+    passed_over: list[PassedOver]
+    unused_images: list[PassedOver]  # the MR images among passed_over, such as a velocity map
+    refused: list[Refused]
+    files: list[Path]  # every file seen, but for earlier results that are no input
+
+    def require_scans(self) -> None:
+        """Refuse inputs in which there is no scan at all, sound or broken."""
+        if self.scans or self.refused:
+            return
+        path, reason = (self.unused_images or self.passed_over or [PassedOver(self.inputs[0], "empty")])[0]
+        raise Refusal(
+            f"{self.inputs[0]}: no MR scan to denoise was found ({path.name}: {reason}). "
+            "Give magnitude or complex MR images; `nexdenoise inspect` lists what was passed over."
+        )
+
+    def only_scan(self, remedy: str) -> FoundScan:
+        self.require_scans()
+        if self.refused:
+            raise self.refused[0].refusal
+        if len(self.scans) > 1:
+            names = ", ".join(scan.name for scan in self.scans[:3]) + ", …" * (len(self.scans) > 3)
+            raise Refusal(f"{self.inputs[0]}: {len(self.scans)} scans were found ({names}). {remedy}")
+        return self.scans[0]
+
+
+def find_scans(inputs: Sequence[Path], options: ReadOptions = DEFAULT_OPTIONS) -> Survey:
+    """A broken scan is listed in `refused`. Only a missing or doubled input raises."""
+    options = replace(options, phase=tuple(map(Path, options.phase)), imaginary=tuple(map(Path, options.imaginary)))
+    paths = (*map(Path, inputs), *options.phase, *options.imaginary)
+    findings = Findings()
+    files, seen = list_files(paths, findings)
+    _read_headers(files, options, findings)
+    candidates = _without_results(findings, {file.path for file in files if file.named})
+    candidates = _join_repeats(candidates, files, options)
+    if any(refused.path in paths for refused in findings.refused) and any(file.named for file in files):
+        # One of the files named as a scan's repeats is broken; the others alone are not what was asked for.
+        candidates = [candidate for candidate in candidates if candidate.parts[0].sources[0] not in paths]
+    scans = []
+    for candidate in _with_unique_names(candidates):
+        with findings.trying(candidate.parts[0].sources[0]):
+            scans.append(assemble(candidate, options))
+    results = findings.results - {path for candidate in candidates for part in candidate.parts for path in part.sources}
+    results |= {record_path(result) for path in results for result in (path, path.parent)}
+    others = [path for path in seen if path not in results]
+    return Survey(paths, scans, findings.passed_over, findings.unused_images, findings.refused, others)
+
+
+def read_scan(paths: Path | Sequence[Path], options: ReadOptions = DEFAULT_OPTIONS) -> Scan:
+    """Load the one scan that these files or this folder hold."""
+    inputs = [paths] if isinstance(paths, str | Path) else paths
+    return find_scans(inputs, options).only_scan("Give the files of one of them.").load()
+
+
+def _read_headers(files: list[InputFile], options: ReadOptions, findings: Findings) -> None:
+    dicom = [file for file in files if file.format == "dicom"]
+    parrec = [file for file in files if file.format == "parrec"]
+    images = [file for file in files if file.format not in ("dicom", "parrec")]
+    if options.phase or options.imaginary:
+        for file in files:
+            if not file.named or file.format in ("dicom", "parrec"):
+                raise Refusal(
+                    f"{file.path}: --phase and --imaginary are for NIfTI, NRRD and MetaImage files named one by one. "
+                    "Give scanner files and folders as plain inputs."
+                )
+    find_image_scans(images, options, findings)
+    if parrec:
+        from nexdenoise.io.parrec import find_parrec_scans
+
+        find_parrec_scans(parrec, options, findings)
+    if dicom:
+        from nexdenoise.io.dicom.series import find_dicom_scans
+
+        find_dicom_scans(dicom, options, findings)
+
+
+def _without_results(findings: Findings, named: set[Path]) -> list[Candidate]:
+    """Earlier results that lie among the inputs are not denoised again, unless there is nothing else."""
+    unwanted = findings.results - named
+    fresh = [candidate for candidate in findings.candidates if candidate.parts[0].sources[0] not in unwanted]
+    if not fresh and not findings.refused:
+        return findings.candidates
+    for candidate in findings.candidates:
+        if (path := candidate.parts[0].sources[0]) in unwanted:
+            findings.pass_over(path, "a result of nexdenoise")
+    return fresh
+
+
+def _join_repeats(candidates: list[Candidate], files: list[InputFile], options: ReadOptions) -> list[Candidate]:
+    """Join what the user gave as repeats: with --as-repeats everything, else whole images that were named."""
+    position = {file.path: index for index, file in enumerate(files)}
+    named = {file.path for file in files if file.named}
+    joined: dict[str, list[Candidate]] = defaultdict(list)
+    separate = []
+    for candidate in candidates:
+        part = candidate.parts[0]
+        is_whole_image = part.format != "dicom" or len(part.sources) <= part.count
+        if options.as_repeats or (part.sources[0] in named and is_whole_image):
+            joined[candidate.variant].append(candidate)
+        else:
+            separate.append(candidate)
+    for group in joined.values():
+        group.sort(key=lambda candidate: position[candidate.parts[0].sources[0]])
+        separate.append(replace(group[0], parts=tuple(part for candidate in group for part in candidate.parts)))
+    return separate
+
+
+def _with_unique_names(candidates: list[Candidate]) -> list[Candidate]:
+    names = [
+        re.sub(r"[^\w.+-]", "_", f"{candidate.name}_{candidate.variant}" if candidate.variant else candidate.name)
+        .lstrip(".-")
+        .encode()[-_LONGEST_NAME:]
+        .decode(errors="ignore")
+        for candidate in candidates
+    ]
+    uses = Counter(name.casefold() for name in names)  # some file systems ignore case
+    renamed = []
+    for candidate, name in zip(candidates, names, strict=True):
+        if uses[name.casefold()] > 1 or not name:
+            name += "_" + opaque_key(str(candidate.parts[0].sources[0].resolve()), candidate.name, candidate.variant)
+        renamed.append(replace(candidate, name=name))
+    return sorted(renamed, key=lambda candidate: candidate.name)

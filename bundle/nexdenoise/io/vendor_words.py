@@ -1,0 +1,37 @@
+"""Words that vendors use in DICOM headers, and that dcm2niix copies into sidecars."""
+
+import re
+from collections.abc import Collection
+
+USUAL_PHASE_UNITS = {
+    "siemens": ("unsigned-4096", "signed-4096"),
+    "philips": ("milliradians",),
+    "ge": ("milliradians",),
+}
+_FIELD_MAPS = {"B0", "B0 MAP", "B0_MAP", "FIELD_MAP", "FIELDMAPHZ"}
+_CALCULATED_MAPS = {"ADC", "EADC", "FA", "COLFA", "TENSOR", "B1", "CBF", "TTEST", "DESIGN"}
+_PROJECTIONS = {"PROJECTION IMAGE", "MIP", "MNIP", "MIN_IP", "MAX_IP", "MIP_SAG", "MIP_COR", "MIP_TRA"}
+_VELOCITY_MAPS = {"VELOCITY", "VELOCITY MAP", "VELOCITY_MAP", "FLOW_ENCODED", "PCA"}
+
+
+def vendor_of(manufacturer: object) -> str:
+    match = re.match(r"siemens|philips|ge\b|gehc|gems", str(manufacturer).strip().lower())
+    return "" if not match else "ge" if match[0].startswith("ge") else match[0]
+
+
+def map_kind(image_type: Collection[str], sequence: str, is_phase: bool, vendor: str) -> str | None:
+    """What an image is, if its type or sequence name shows that it was calculated and not acquired."""
+    words = set(image_type)
+    if words & _FIELD_MAPS:
+        return "a field map"
+    if is_phase and (words & _VELOCITY_MAPS or re.search(r"pc[23]d|_v\d+", sequence)):
+        return "a velocity map"
+    if is_phase and re.search(r"fm[23]d", sequence):
+        return "a phase difference between echoes"
+    if is_phase and vendor == "siemens" and "DERIVED" in words:
+        return "a processed phase image"
+    # Philips calls plain phase a PHASE MAP.
+    maps = {word for word in words - _VELOCITY_MAPS if re.search(r"(?<!PHASE)[ _]MAP$", word)}
+    if maps or words & _CALCULATED_MAPS:
+        return "a calculated map"
+    return "a projection" if words & _PROJECTIONS else None
