@@ -1,5 +1,6 @@
 """Write so that a kill or a full disk never leaves half a result under the result's name."""
 
+import glob
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a hidden sibling of `path` with the same suffixes, to become a file or a folder; rename it on success."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
+    for leftover in path.parent.glob(f".partial-????????-{glob.escape(path.name)}"):  # from a run that was killed
+        _remove(leftover)
     temporary = _hidden_sibling(path)
     try:
         yield temporary

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from nexdenoise.errors import Refusal
+from nexdenoise.io.contrast import contrast_difference
 from nexdenoise.io.limits import check_grid
 from nexdenoise.io.loading import load_repeats
 from nexdenoise.io.options import ReadOptions
-from nexdenoise.io.parts import Candidate, Component, Part, contrast_difference
+from nexdenoise.io.parts import Candidate, Component, Part, size_text
 from nexdenoise.scan import Scan
 
 
@@ -31,6 +32,10 @@ class FoundScan:
     @property
     def sources(self) -> tuple[Path, ...]:
         return tuple(dict.fromkeys(path for part in self.parts for path in part.sources))
+
+    @property
+    def sidecars(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys(path for part in self.parts for path in part.sidecars))
 
     @property
     def format(self) -> str:
@@ -59,6 +64,16 @@ class FoundScan:
     @property
     def is_complex(self) -> bool:
         return self.components != (Component.MAGNITUDE,)
+
+    @property
+    def description(self) -> str:
+        """For example: 2 complex repeats (real + imaginary), 224×224×168 voxels of 0.714×0.714×0.714 mm."""
+        noun = ("volume" if self.options.each else "repeat") + "s" * (self.repeat_count > 1)
+        stored = f" ({' + '.join(self.components)})" if self.second else ""
+        return (
+            f"{self.repeat_count} {'complex' if self.is_complex else 'magnitude'} {noun}{stored}, "
+            f"{size_text(self.shape)} voxels of {size_text(self.spacing)} mm"
+        )
 
     def load(self) -> Scan:
         repeats = load_repeats(self.first, self.second, self.options.phase_units)
@@ -141,8 +156,8 @@ def _check_partners(first: Sequence[Part], second: Sequence[Part]) -> None:
         )
     for part, partner in zip(_by_volume(first), _by_volume(second), strict=True):
         difference = contrast_difference(part.contrast, partner.contrast)
-        if part.repeat_numbers and partner.repeat_numbers and part.repeat_numbers != partner.repeat_numbers:
-            difference = f"repeat number ({part.repeat_numbers} against {partner.repeat_numbers})"
+        if part.repeat_number and partner.repeat_number and part.repeat_number != partner.repeat_number:
+            difference = f"repeat number ({part.repeat_number} against {partner.repeat_number})"
         if difference:
             raise Refusal(
                 f"{partner.sources[0]}: not the {other} part of {part.sources[0]}, as they differ in {difference}. "

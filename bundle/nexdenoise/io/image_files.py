@@ -7,12 +7,13 @@ from pathlib import Path
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io import itk_formats, nifti
+from nexdenoise.io.contrast import contrast_difference
 from nexdenoise.io.findings import Findings
 from nexdenoise.io.formats import image_suffix, stem_of
 from nexdenoise.io.image_names import ImageName, parse_name
 from nexdenoise.io.nex_layout import AVERAGE, NexPlace, nex_places
 from nexdenoise.io.options import ReadOptions
-from nexdenoise.io.parts import Candidate, Component, Part, contrast_difference, opaque_key
+from nexdenoise.io.parts import Candidate, Component, Part, opaque_key
 from nexdenoise.io.record import read_record
 from nexdenoise.io.sidecar import Sidecar, read_sidecar
 from nexdenoise.io.walk import InputFile
@@ -55,8 +56,10 @@ def find_image_scans(files: Sequence[InputFile], options: ReadOptions, findings:
 
 def _read(file: InputFile, place: NexPlace | None, options: ReadOptions, findings: Findings) -> _Image | None:
     path = file.path
+    if read_record(path):
+        findings.results.add(path)
     part = nifti.read_header(path) if file.format == "nifti" else itk_formats.read_header(path, file.format)
-    if read_record(path) or (file.format == "nifti" and nifti.is_result(part)):
+    if file.format == "nifti" and nifti.is_result(part):
         findings.results.add(path)
     name = parse_name(stem_of(path))
     if place:
@@ -83,7 +86,7 @@ def _read(file: InputFile, place: NexPlace | None, options: ReadOptions, finding
         patient=opaque_key(name.subject) if name.subject else sidecar.patient,
         contrast=name.contrast | sidecar.contrast,
         varies=part.varies or sidecar.varies,
-        repeat_numbers=None if name.run is None else (name.run,),
+        repeat_number=name.run,
         stated_units=part.stated_units or sidecar.stated_units,
         usual_units=sidecar.usual_units,
     )
@@ -99,7 +102,7 @@ def _given_component(file: InputFile, options: ReadOptions) -> Component | None:
 
 
 def _split_runs(images: list[_Image], options: ReadOptions) -> list[list[_Image]]:
-    """Runs of one volume are repeats. A run that is a series in itself is a scan of its own, as is a file without one."""
+    """Runs of one volume each are repeats. A run that is a series in itself is a scan of its own."""
     join = not options.each and all(image.part.count == 1 for image in images)
     scans = defaultdict(list)
     for image in images:
@@ -146,7 +149,7 @@ def _candidate(images: list[_Image], place: NexPlace | None) -> Candidate:
         words = list(folders)
     else:
         one_run = len({image.name.run for image in images}) == 1
-        stem = (first.name.image if one_run else first.name.scan) or "scan"
+        stem = (first.name.image if one_run else first.name.scan) or stem_of(first.file.path)
         repeated = (*_BIDS_FOLDERS, *stem.split("_")) if first.name.subject else ()
         words = [*(folder for folder in folders if folder not in repeated), stem]
     subject = first.part.patient or opaque_key(folders[0] if folders else stem)

@@ -56,5 +56,7 @@ def parse_name(stem: str) -> ImageName:
         int(run[1]) if run else None,
         subject[1] if subject else None,
         contrast,
-        next((what for words, what in _NOT_ACQUIRED.items() if re.fullmatch(words, last_word) and not is_protocol), None),
+        next(
+            (what for words, what in _NOT_ACQUIRED.items() if re.fullmatch(words, last_word) and not is_protocol), None
+        ),
     )

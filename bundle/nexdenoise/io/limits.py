@@ -11,6 +11,7 @@ from nexdenoise.io.parts import Grid, size_text
 
 MAX_VOLUME_VOXELS = 2**29
 MAX_SCAN_VOXELS = 2**31
+_DEFLATE_RATIO = 1032  # the most that gzip and zlib can compress by
 
 
 def check_size(path: Path, shape: tuple[int, ...], count: int) -> None:
@@ -22,6 +23,11 @@ def check_size(path: Path, shape: tuple[int, ...], count: int) -> None:
             f"{path}: the header claims {size_text((*shape, count))} voxels; the limit is {MAX_VOLUME_VOXELS:,} "
             f"a volume and {MAX_SCAN_VOXELS:,} a scan. If the header is right, crop or split the scan."
         )
+
+
+def check_stored_size(path: Path, claimed_bytes: int, compressed: bool) -> None:
+    if path.stat().st_size * (_DEFLATE_RATIO if compressed else 1) < claimed_bytes:
+        raise damaged(path, "truncated: it holds fewer voxels than the header claims")
 
 
 def check_grid(path: Path, grid: Grid, count: int) -> None:

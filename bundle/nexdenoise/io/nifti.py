@@ -12,14 +12,13 @@ import numpy as np
 from nibabel.openers import ImageOpener
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.guards import damaged, reading
-from nexdenoise.io.limits import check_grid
+from nexdenoise.io.guards import reading
+from nexdenoise.io.limits import check_grid, check_stored_size
 from nexdenoise.io.parts import Component, Grid, Part
 from nexdenoise.io.record import PROGRAM
 from nexdenoise.scan import Scan
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the code of the spatial unit: metres, microns
-_DEFLATE_RATIO = 1032  # the most that gzip can compress by
 _GEOMETRY_FIELDS = (
     "qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z",
     "sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units", "dim_info", "toffset",
@@ -40,9 +39,8 @@ def read_header(path: Path) -> Part:
         grid = Grid((nx, ny, nz), np.diag([scale, scale, scale, 1]) @ image.affine)
         check_grid(path, grid, count)
         data_path = Path(image.file_map["image"].filename)
-        room = data_path.stat().st_size * (_DEFLATE_RATIO if data_path.suffix.lower() == ".gz" else 1)
-        if room < voxels.offset + nx * ny * nz * count * voxels.dtype.itemsize:
-            raise damaged(data_path, "truncated: it holds fewer voxels than the header claims")
+        claimed = voxels.offset + nx * ny * nz * count * voxels.dtype.itemsize
+        check_stored_size(data_path, claimed, compressed=data_path.suffix.lower() == ".gz")
     return Part(
         Component.COMPLEX if voxels.dtype.kind == "c" else Component.MAGNITUDE,
         grid,

@@ -2,14 +2,16 @@
 
 import hashlib
 import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # its own inverse
 
@@ -58,7 +60,7 @@ class Part:
     patient: str | None = None  # opaque; None where the files do not say
     contrast: Mapping[str, Any] = field(default_factory=dict)  # the settings that repeats must share, where known
     varies: str | None = None  # what differs between the volumes, if they are known not to be repeats
-    repeat_numbers: tuple[int, ...] | None = None  # as the headers count them, to match one component with another
+    repeat_number: int | None = None  # as names or headers count, to match one component with another
     stated_units: str | None = None  # of phase, from the header
     usual_units: tuple[str, ...] = ()  # of phase, from the vendor's conventions
 
@@ -73,14 +75,11 @@ class Candidate:
     variant: str = ""  # tells apart the echoes and other contrasts of one acquisition
 
 
-def contrast_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
-    """The first setting that both state and that differs, in words."""
-    for setting, value in first.items():
-        other = second.get(setting, value)
-        numeric = isinstance(value, int | float) and isinstance(other, int | float)
-        if not (math.isclose(value, other, rel_tol=1e-3) if numeric else value == other):
-            return f"{setting} ({value} against {other})"
-    return None
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def size_text(lengths: tuple[float, ...]) -> str:

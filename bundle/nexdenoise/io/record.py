@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from nexdenoise.io.formats import stem_of
+from nexdenoise.io.formats import image_suffix, stem_of
 
 PROGRAM = "nexdenoise"
 
 
 def record_path(result: Path) -> Path:
-    return result.with_name(stem_of(result) + ".json")
+    return result.with_name(stem_of(result) + (".json" if image_suffix(result) else ".dicom.json"))
 
 
 def make_record(result: Path, written: Path, provenance: Mapping[str, Any]) -> str:
@@ -23,6 +23,8 @@ def make_record(result: Path, written: Path, provenance: Mapping[str, Any]) -> s
 
 def read_record(result: Path) -> dict[str, Any] | None:
     """The sidecar, if this program wrote it for this result."""
+    if not result.name:  # the current or the root folder
+        return None
     try:
         record = json.loads(record_path(result).read_bytes())
     except (OSError, ValueError):

@@ -18,7 +18,7 @@ RESULT_SUFFIXES = {"nifti": ".nii.gz", "dicom": "", "nrrd": ".nrrd", "metaimage"
 _WRITTEN_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mha")
 
 
-def result_format(path: Path, is_complex: bool) -> str:
+def result_format(path: Path, is_complex: bool, folder_format: str = "dicom") -> str:
     """The format that a result's name asks for, if it can be written."""
     suffix = image_suffix(path)
     if suffix and not path.name.endswith(_WRITTEN_SUFFIXES):
@@ -26,9 +26,9 @@ def result_format(path: Path, is_complex: bool) -> str:
             f"{path}: results are not written with this extension. "
             f"End --output in {', '.join(_WRITTEN_SUFFIXES)}, or name a folder (which DICOM needs)."
         )
-    kind = IMAGE_SUFFIXES.get(suffix, "dicom")
-    if is_complex and kind in ("dicom", "metaimage"):
-        raise Refusal(f"{path}: the {kind} format cannot hold complex values. Write NIfTI or NRRD with --complex.")
+    kind = IMAGE_SUFFIXES.get(suffix, folder_format)
+    if is_complex and kind != "nifti":
+        raise Refusal(f"{path}: complex results are written as NIfTI only. Write that format, or leave out --complex.")
     if kind in ("nrrd", "metaimage"):
         itk_formats.require_itk(path)
     return kind
@@ -64,4 +64,6 @@ def write_image(scan: Scan, image: np.ndarray, path: Path, provenance: Mapping[s
 
 
 def unwritable(path: Path, error: OSError) -> Refusal:
-    return Refusal(f"{path}: cannot be written ({error.strerror or error}). Free some space or choose another --output.")
+    return Refusal(
+        f"{path}: cannot be written ({error.strerror or error}). Free some space or choose another --output."
+    )

@@ -13,7 +13,7 @@ from nexdenoise.io.guards import reading
 from nexdenoise.io.parts import COMPONENT_LETTERS, Component, opaque_key
 from nexdenoise.io.phase import is_one_turn, units_named
 from nexdenoise.io.record import PROGRAM
-from nexdenoise.io.vendor_words import USUAL_PHASE_UNITS, map_kind, vendor_of
+from nexdenoise.io.vendor_words import USUAL_PHASE_UNITS, map_kind, map_with_units, vendor_of
 
 _CONTRAST = {
     "EchoTime": "echo time",
@@ -91,16 +91,13 @@ def _component(words: list[str]) -> Component | None:
 
 
 def _not_acquired(fields: dict[str, Any], words: list[str], is_phase: bool) -> str | None:
-    units = str(fields.get("Units", "")).strip().lower()
-    if units in ("hz", "rad/s", "t", "ppm"):
-        return "a field map"
-    if units in ("cm/s", "cm/sec", "mm/s", "m/s"):
-        return "a velocity map"
+    if kind := map_with_units(fields.get("Units")):
+        return kind
     if is_phase and "EchoTime1" in fields and "EchoTime2" in fields:
         return "a phase difference between echoes"
-    if is_phase and (intercept := float(fields.get("PhilipsRescaleIntercept", 0))):
-        if not is_one_turn(intercept, -intercept):
-            return f"a velocity or field map, scaled to ±{-intercept:g} and not ±π"
+    intercept = float(fields.get("PhilipsRescaleIntercept", 0))
+    if is_phase and intercept and not is_one_turn(intercept, -intercept):
+        return f"a velocity or field map, scaled to ±{-intercept:g} and not ±π"
     sequence = str(fields.get("SequenceName", fields.get("PulseSequenceName", "")))
     return map_kind(words, sequence, is_phase, vendor_of(fields.get("Manufacturer", "")))
 

@@ -12,7 +12,7 @@ from nexdenoise.io.found_scan import FoundScan, assemble
 from nexdenoise.io.image_files import find_image_scans
 from nexdenoise.io.options import DEFAULT_OPTIONS, ReadOptions
 from nexdenoise.io.parts import Candidate, opaque_key
-from nexdenoise.io.record import record_path
+from nexdenoise.io.record import read_record, record_path
 from nexdenoise.io.walk import InputFile, list_files
 from nexdenoise.scan import Scan
 
@@ -65,7 +65,7 @@ def find_scans(inputs: Sequence[Path], options: ReadOptions = DEFAULT_OPTIONS) -
         with findings.trying(candidate.parts[0].sources[0]):
             scans.append(assemble(candidate, options))
     results = findings.results - {path for candidate in candidates for part in candidate.parts for path in part.sources}
-    results |= {record_path(result) for path in results for result in (path, path.parent)}
+    results |= {record_path(result) for path in results for result in (path, path.parent) if result.name}
     others = [path for path in seen if path not in results]
     return Survey(paths, scans, findings.passed_over, findings.unused_images, findings.refused, others)
 
@@ -101,6 +101,11 @@ def _read_headers(files: list[InputFile], options: ReadOptions, findings: Findin
 def _without_results(findings: Findings, named: set[Path]) -> list[Candidate]:
     """Earlier results that lie among the inputs are not denoised again, unless there is nothing else."""
     unwanted = findings.results - named
+    for path, _ in findings.refused:
+        if path not in named and (path in unwanted or read_record(path) or read_record(path.parent)):
+            findings.results.add(path)
+            findings.pass_over(path, "a damaged result of nexdenoise")
+    findings.refused = [refused for refused in findings.refused if refused.path not in findings.results - named]
     fresh = [candidate for candidate in findings.candidates if candidate.parts[0].sources[0] not in unwanted]
     if not fresh and not findings.refused:
         return findings.candidates

@@ -35,3 +35,11 @@ def map_kind(image_type: Collection[str], sequence: str, is_phase: bool, vendor:
     if maps or words & _CALCULATED_MAPS:
         return "a calculated map"
     return "a projection" if words & _PROJECTIONS else None
+
+
+def map_with_units(units: object) -> str | None:
+    """What an image in these units is; an acquired image has none but those of an angle."""
+    word = str(units).strip().lower()
+    if word in ("hz", "rad/s", "t", "ppm"):
+        return "a field map"
+    return "a velocity map" if re.fullmatch(r"[cm]?m/s(ec)?", word) else None

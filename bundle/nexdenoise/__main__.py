@@ -1,0 +1,5 @@
+import sys
+
+from nexdenoise.cli import main
+
+sys.exit(main())
