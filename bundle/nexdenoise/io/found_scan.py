@@ -171,10 +171,13 @@ def _by_volume(parts: Sequence[Part]) -> list[Part]:
 
 def _check_repeats(parts: Sequence[Part]) -> None:
     remedy = "Give --each to denoise every volume on its own."
+    stating: dict[frozenset[str], Part] = {}  # files may each state other settings
     for part in parts:
         if part.varies:
             raise Refusal(f"{part.sources[0]}: its volumes are not repeats, as they differ in {part.varies}. {remedy}")
-        if difference := contrast_difference(parts[0].contrast, part.contrast):
-            raise Refusal(
-                f"{part.sources[0]}: not a repeat of {parts[0].sources[0]}, as they differ in {difference}. {remedy}"
-            )
+        for other in stating.values():
+            if difference := contrast_difference(other.contrast, part.contrast):
+                raise Refusal(
+                    f"{part.sources[0]}: not a repeat of {other.sources[0]}, as they differ in {difference}. {remedy}"
+                )
+        stating.setdefault(frozenset(part.contrast), part)

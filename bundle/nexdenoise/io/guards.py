@@ -11,6 +11,8 @@ from nexdenoise.errors import Refusal
 
 
 def damaged(path: Path, cause: str) -> Refusal:
+    if path.is_file() and not path.stat().st_size:
+        cause = "the file is empty"
     return Refusal(f"{path}: {cause}. Export or copy it again.")
 
 

@@ -13,7 +13,7 @@ from nexdenoise.io.formats import image_suffix, stem_of
 from nexdenoise.io.image_names import ImageName, parse_name
 from nexdenoise.io.nex_layout import AVERAGE, NexPlace, nex_places
 from nexdenoise.io.options import ReadOptions
-from nexdenoise.io.parts import Candidate, Component, Part, opaque_key
+from nexdenoise.io.parts import Candidate, Component, Part, grouped, opaque_key
 from nexdenoise.io.record import read_record
 from nexdenoise.io.sidecar import Sidecar, read_sidecar
 from nexdenoise.io.walk import InputFile
@@ -42,9 +42,9 @@ def find_image_scans(files: Sequence[InputFile], options: ReadOptions, findings:
         elif place:
             groups[place.root].append(file)
         else:
-            groups[file.path.parent, parse_name(stem_of(file.path)).scan, image_suffix(file.path)].append(file)
+            groups[file.path.parent, parse_name(stem_of(file.path)).scan].append(file)
     scans: list[list[_Image]] = []
-    for group in groups.values():
+    for group in (twin for alike in groups.values() for twin in _split_twins(alike, places)):
         with findings.trying(group[0].path):
             images = [image for file in group if (image := _read(file, places.get(file.path), options, findings))]
             if images:
@@ -52,6 +52,13 @@ def find_image_scans(files: Sequence[InputFile], options: ReadOptions, findings:
     for images in _join_series(scans):
         with findings.trying(images[0].file.path):
             findings.candidates.append(_candidate(images, places.get(images[0].file.path)))
+
+
+def _split_twins(group: list[InputFile], places: dict[Path, NexPlace]) -> list[list[InputFile]]:
+    """Files of one name in a folder, such as a.nii and a.nii.gz, are separate scans."""
+    if group[0].named or group[0].path in places or len({stem_of(file.path) for file in group}) == len(group):
+        return [group]
+    return list(grouped(group, lambda file: image_suffix(file.path)).values())
 
 
 def _read(file: InputFile, place: NexPlace | None, options: ReadOptions, findings: Findings) -> _Image | None:
@@ -74,6 +81,8 @@ def _read(file: InputFile, place: NexPlace | None, options: ReadOptions, finding
     claims = [claim for claim in dict.fromkeys((given, name.component, sidecar.component)) if claim]
     if part.component is Component.COMPLEX:
         claims = [Component.COMPLEX, *([given] if given else [])]
+    elif not claims and file.folders and file.folders[-1].lower() == "phase":
+        claims = [Component.PHASE]  # nothing pairs it with a magnitude, but it must not pass for one
     if len(claims) > 1:
         raise Refusal(
             f"{path}: its values, name, sidecar and the options disagree on whether it is {claims[0]} or {claims[1]}. "
@@ -104,10 +113,9 @@ def _given_component(file: InputFile, options: ReadOptions) -> Component | None:
 def _split_runs(images: list[_Image], options: ReadOptions) -> list[list[_Image]]:
     """Runs of one volume each are repeats. A run that is a series in itself is a scan of its own."""
     join = not options.each and all(image.part.count == 1 for image in images)
-    scans = defaultdict(list)
-    for image in images:
-        scans[None if join and image.name.run is not None else image.name.image].append(image)
-    return list(scans.values())
+    return list(
+        grouped(images, lambda image: None if join and image.name.run is not None else image.name.image).values()
+    )
 
 
 def _join_series(scans: list[list[_Image]]) -> list[list[_Image]]:

@@ -77,6 +77,7 @@ def write(scan: Scan, image: np.ndarray, path: Path) -> None:
 
 
 def _open(path: Path) -> Any:
+    path.open("rb").close()  # nibabel hides why a file cannot be opened
     # nibabel logs what it finds wrong with a header before it raises, which would add lines to the refusal.
     logger = logging.getLogger("nibabel.global")
     was_disabled, logger.disabled = logger.disabled, True

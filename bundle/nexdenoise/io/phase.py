@@ -53,11 +53,14 @@ def choose_units(low: float, high: float, given: str | None, stated: str | None,
     believed only if the values bear it out by spanning much of a turn, as the noise in any real scan does.
     """
     span = f"the phase runs from {low:.5g} to {high:.5g}"
+    stated_fits = stated is not None and _plausible(stated, low, high, unwrapped=False)
+    if given and stated_fits and given != stated:
+        raise Refusal(f"{span}, in {stated} as its header says, and not in {given}. Leave out --phase-units.")
     if given:
         if _plausible(given, low, high, unwrapped=True):
             return PHASE_UNITS[given]
         raise Refusal(f"{span}, which does not fit --phase-units {given}. Choose from {', '.join(PHASE_UNITS)}.")
-    if stated and _plausible(stated, low, high, unwrapped=False):
+    if stated and stated_fits:
         return PHASE_UNITS[stated]
     for name in (*usual, "radians"):
         unit = PHASE_UNITS[name]

@@ -46,7 +46,7 @@ def read_sidecar(image: Path, count: int, named_component: Component | None) -> 
         image_type = fields.get("ImageType", [])
         words = [word.upper() for word in (image_type.split("\\") if isinstance(image_type, str) else image_type)]
         component = _component(words)
-        settings = {name: np.unique(np.array(fields[key], float)) for key, name in _CONTRAST.items() if key in fields}
+        settings = {name: _numbers(path, key, fields[key]) for key, name in _CONTRAST.items() if key in fields}
         varying = [name for name, values in settings.items() if len(values) > 1]
         varying += ["diffusion weighting"] * diffusion_varies + ["labelling"] * ("ArterialSpinLabelingType" in fields)
         identity = [fields[key] for key in ("PatientID", "PatientName") if key in fields]
@@ -78,6 +78,14 @@ def _read_json(path: Path) -> dict[str, Any]:
     if fields.get("program") == PROGRAM:
         return {}
     return {key: value for key, value in fields.items() if value not in (None, "", "n/a")}
+
+
+def _numbers(path: Path, key: str, value: Any) -> np.ndarray:
+    """The distinct values of a setting, which may be listed for each volume."""
+    try:
+        return np.unique(np.array(value, float))
+    except (TypeError, ValueError):
+        raise Refusal(f"{path}: {key} is {json.dumps(value)}, which is not a number. Correct it.") from None
 
 
 def _component(words: list[str]) -> Component | None:

@@ -1,7 +1,7 @@
 """Find the scans among files and folders, from headers alone."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from nexdenoise.io.findings import Findings, PassedOver, Refused
 from nexdenoise.io.found_scan import FoundScan, assemble
 from nexdenoise.io.image_files import find_image_scans
 from nexdenoise.io.options import DEFAULT_OPTIONS, ReadOptions
-from nexdenoise.io.parts import Candidate, opaque_key
+from nexdenoise.io.parts import Candidate, Component, grouped, opaque_key
 from nexdenoise.io.record import read_record, record_path
 from nexdenoise.io.walk import InputFile, list_files
 from nexdenoise.scan import Scan
@@ -49,21 +49,20 @@ class Survey:
 
 
 def find_scans(inputs: Sequence[Path], options: ReadOptions = DEFAULT_OPTIONS) -> Survey:
-    """A broken scan is listed in `refused`. Only a missing or doubled input raises."""
+    """A broken scan is listed in `refused`. Only a mistake in the inputs or options as a whole is raised."""
     options = replace(options, phase=tuple(map(Path, options.phase)), imaginary=tuple(map(Path, options.imaginary)))
     paths = (*map(Path, inputs), *options.phase, *options.imaginary)
     findings = Findings()
     files, seen = list_files(paths, findings)
     _read_headers(files, options, findings)
     candidates = _without_results(findings, {file.path for file in files if file.named})
-    candidates = _join_repeats(candidates, files, options)
-    if any(refused.path in paths for refused in findings.refused) and any(file.named for file in files):
-        # One of the files named as a scan's repeats is broken; the others alone are not what was asked for.
-        candidates = [candidate for candidate in candidates if candidate.parts[0].sources[0] not in paths]
+    candidates = _join_repeats(candidates, paths, options, findings)
     scans = []
     for candidate in _with_unique_names(candidates):
         with findings.trying(candidate.parts[0].sources[0]):
             scans.append(assemble(candidate, options))
+    if options.phase_units and scans and not any(Component.PHASE in scan.components for scan in scans):
+        raise Refusal(f"{paths[0]}: no phase image is used, so --phase-units has no effect. Name it with --phase.")
     results = findings.results - {path for candidate in candidates for part in candidate.parts for path in part.sources}
     results |= {record_path(result) for path in results for result in (path, path.parent) if result.name}
     others = [path for path in seen if path not in results]
@@ -115,21 +114,26 @@ def _without_results(findings: Findings, named: set[Path]) -> list[Candidate]:
     return fresh
 
 
-def _join_repeats(candidates: list[Candidate], files: list[InputFile], options: ReadOptions) -> list[Candidate]:
+def _join_repeats(
+    candidates: list[Candidate], inputs: tuple[Path, ...], options: ReadOptions, findings: Findings
+) -> list[Candidate]:
     """Join what the user gave as repeats: with --as-repeats everything, else whole images that were named."""
-    position = {file.path: index for index, file in enumerate(files)}
-    named = {file.path for file in files if file.named}
-    joined: dict[str, list[Candidate]] = defaultdict(list)
-    separate = []
-    for candidate in candidates:
+    position = {path: index for index, path in enumerate(inputs)}
+
+    def is_repeat(candidate: Candidate) -> bool:
         part = candidate.parts[0]
-        is_whole_image = part.format != "dicom" or len(part.sources) <= part.count
-        if options.as_repeats or (part.sources[0] in named and is_whole_image):
-            joined[candidate.variant].append(candidate)
-        else:
-            separate.append(candidate)
-    for group in joined.values():
-        group.sort(key=lambda candidate: position[candidate.parts[0].sources[0]])
+        is_whole_image = part.format != "dicom" or len(part.sources) == 1
+        return options.as_repeats or (part.sources[0] in position and is_whole_image)
+
+    def order(candidate: Candidate) -> tuple[int, str]:
+        source = candidate.parts[0].sources[0]
+        given = next((position[path] for path in (source, *source.parents) if path in position), 0)
+        return given, re.sub(r"\d+", lambda number: number[0].zfill(12), candidate.name)
+
+    separate = [candidate for candidate in candidates if not is_repeat(candidate)]
+    if any(options.as_repeats or path in position for path, _ in findings.refused):
+        return separate  # one of the repeats is broken, and the others alone are not what was asked for
+    for group in grouped(sorted(filter(is_repeat, candidates), key=order), lambda repeat: repeat.variant).values():
         separate.append(replace(group[0], parts=tuple(part for candidate in group for part in candidate.parts)))
     return separate
 

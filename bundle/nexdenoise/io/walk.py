@@ -36,8 +36,11 @@ def list_files(inputs: Sequence[Path], findings: Findings) -> tuple[list[InputFi
             with findings.trying(path), reading(path, "an image"):
                 if not (kind := _image_format(path, named, findings)):
                     continue
-                if (first := first_names.setdefault(file_identity(path), path)) is not path:
-                    findings.pass_over(path, f"the same file as {first}")
+                # A dangling link goes on to its reader, so that the scan it belongs to is refused with it.
+                first = first_names.setdefault(file_identity(path), path) if path.exists() else path
+                if first is not path:
+                    report = findings.pass_over if kind == "dicom" else findings.leave_unused
+                    report(path, f"the same file as {first}")
                     continue
                 folders = () if named else prefix + path.parent.relative_to(root).parts
                 files.append(InputFile(path, kind, folders, named))
@@ -93,18 +96,17 @@ def _walk(root: Path, findings: Findings) -> Iterator[Path]:
 
 
 def _image_format(path: Path, named: bool, findings: Findings) -> str | None:
-    expected = named or bool(image_suffix(path))
-    if not expected and not path.is_file():
+    if not path.is_file() and (path.exists() or not image_suffix(path)):
         findings.pass_over(path, "not a regular file")
         return None
     if path.name.lower().endswith(COMPANION_SUFFIXES):
         _entry_point(path)  # data without its header is a broken scan
         findings.pass_over(path, "a sidecar or data file, read through its image")
         return None
-    if expected and not path.stat().st_size:
-        raise damaged(path, "the file is empty")
     if kind := format_of(path):
         return kind
+    if named and not path.stat().st_size:
+        raise damaged(path, "the file is empty")
     if named:
         raise Refusal(f"{path}: not a format that can be read. Give DICOM, PAR/REC, NIfTI, NRRD or MetaImage files.")
     findings.pass_over(path, "not an image file")

@@ -20,16 +20,14 @@ class Attributes:
         self.dataset = dataset
         self.vendor = vendor_of(dataset.get("Manufacturer", ""))
         self.is_enhanced = "PerFrameFunctionalGroupsSequence" in dataset
-        self._private_layers = [dataset]
+        self._private_layers = [_PrivateElements(dataset, self.vendor)]
         self._groups: dict[int, Dataset] = {}
         if self.is_enhanced:
             own = dataset.PerFrameFunctionalGroupsSequence[frame]
             # Philips keeps each frame's classic attributes here. The standard groups overrule them.
-            classic = _private_value(
-                own, 0x2005, "Philips MR Imaging DD 005", 0x0F, "SQ", self.vendor == "philips", 0x14
-            )
-            self._private_layers[:0] = classic or []
+            classic = _PrivateElements(own, self.vendor).get("philips", 0x2005140F, "Philips MR Imaging DD 005", "SQ")
             for layer in classic or []:
+                self._private_layers.insert(0, _PrivateElements(layer, self.vendor))
                 self._groups.update(dict.fromkeys(layer.keys(), layer))
             for groups in (*dataset.get("SharedFunctionalGroupsSequence", []), own):
                 self._add_groups(groups)
@@ -67,35 +65,31 @@ class Attributes:
         return values if values.shape == (length,) and np.isfinite(values).all() else None
 
     def private(self, vendor: str, tag: int, creator: str, vr: str) -> Any:
-        """A vendor's private value, by its usual tag. It may have moved to another block or lost its VR or creator."""
-        group, block, offset = tag >> 16, tag >> 8 & 0xFF, tag & 0xFF
-        for layer in self._private_layers:
-            value = _private_value(layer, group, creator, offset, vr, self.vendor == vendor, block)
-            if value is not None:
-                return value
-        return None
+        """A vendor's private value, by the tag that it usually has."""
+        values = (layer.get(vendor, tag, creator, vr) for layer in self._private_layers)
+        return next((value for value in values if value is not None), None)
 
 
 def as_list(value: Any) -> list[Any]:
     return [] if value is None else list(value) if isinstance(value, list | MultiValue) else [value]
 
 
-def _private_value(layer: Dataset, group: int, creator: str, offset: int, vr: str, is_vendor: bool, block: int) -> Any:
-    usual_owner = layer.get((group, block))
-    if usual_owner is None or str(usual_owner.value).strip().casefold() != creator.casefold():
-        owners = {str(layer[group, slot].value).strip().casefold(): slot for slot in _slots(layer, group)}
-        if creator.casefold() in owners:
-            block = owners[creator.casefold()]
-        elif usual_owner is not None or not is_vendor:
+class _PrivateElements:
+    """A private element may have moved to another block, or lost its VR or its creator on the way here."""
+
+    def __init__(self, layer: Dataset, vendor: str) -> None:
+        self._layer, self._vendor = layer, vendor
+        creators = [tag for tag in map(int, layer.keys()) if tag & 0x1FF00 == 0x10000 and tag & 0xFF >= 0x10]
+        self._blocks = {(tag >> 16, str(layer[tag].value).strip().casefold()): tag & 0xFF for tag in creators}
+
+    def get(self, vendor: str, tag: int, creator: str, vr: str) -> Any:
+        group, usual_block = tag >> 16, tag >> 8 & 0xFF
+        block = self._blocks.get((group, creator.casefold()))
+        if block is None and (vendor != self._vendor or (group, usual_block) in self._layer):
             return None
-    element = layer.get((group, block << 8 | offset))
-    if element is None or element.is_empty:
-        return None
-    if isinstance(element.value, bytes) and vr != "OB":
-        return convert_value(vr, RawDataElement(element.tag, vr, len(element.value), element.value, 0, True, True))
-    return element.value
-
-
-def _slots(layer: Dataset, group: int) -> list[int]:
-    first, last = group << 16 | 0x10, group << 16 | 0xFF
-    return [tag & 0xFF for tag in map(int, layer.keys()) if first <= tag <= last]
+        element = self._layer.get((group, (block or usual_block) << 8 | tag & 0xFF))
+        if element is None or element.is_empty:
+            return None
+        if isinstance(element.value, bytes) and vr != "OB":
+            return convert_value(vr, RawDataElement(element.tag, vr, len(element.value), element.value, 0, True, True))
+        return element.value

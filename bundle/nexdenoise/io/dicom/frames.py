@@ -66,8 +66,8 @@ def series_of(dataset: Dataset) -> Series | None:
 def read_frames(path: Path, dataset: Dataset, file: BinaryIO, place: NexPlace | None) -> tuple[list[Frame], list[str]]:
     """The frames of acquired images, and what each of the other frames is."""
     series = series_of(dataset)
-    if series is None or not dataset.get("BitsAllocated"):
-        raise damaged(path, "truncated or damaged: the header of an MR image is incomplete")
+    if series is None:
+        raise damaged(path, "its header has no series UID")
     count = int(dataset.get("NumberOfFrames") or 1)
     check_size(path, (int(dataset.Columns), int(dataset.Rows)), count)
     if count != len(dataset.get("PerFrameFunctionalGroupsSequence", [dataset])):

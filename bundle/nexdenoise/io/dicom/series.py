@@ -15,7 +15,6 @@ from nexdenoise.io.dicom.frames import Frame, Series, read_frames, series_of
 from nexdenoise.io.dicom.stacks import Stack, are_separate_stacks, by_contrast, by_orientation, is_localizer, join_parts
 from nexdenoise.io.dicom.volumes import make_volumes
 from nexdenoise.io.findings import Findings, Refused
-from nexdenoise.io.formats import IMAGE_SUFFIXES, image_suffix
 from nexdenoise.io.guards import damaged, reading
 from nexdenoise.io.nex_layout import AVERAGE, NexPlace, nex_places
 from nexdenoise.io.options import ReadOptions
@@ -24,6 +23,7 @@ from nexdenoise.io.record import PROGRAM
 from nexdenoise.io.walk import InputFile
 
 _MR_IMAGES = {"1.2.840.10008.5.1.4.1.1.4", "1.2.840.10008.5.1.4.1.1.4.1", "1.2.840.10008.5.1.4.1.1.4.4"}
+_SERIES_UID_TAG = 0x0020000E
 _OTHER_IMAGES = ("CT Image", "Positron Emission", "PET Image", "Ultrasound", "X-Ray", "Radiography", "Nuclear Medicine")
 
 
@@ -65,7 +65,8 @@ def _add_file(path: Path, place: NexPlace | None, pool: _Pool, findings: Finding
         with reading(path, "DICOM"), path.open("rb") as file:
             dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
             series = series_of(dataset)
-            key = place.root if place else series or path
+            if series and not place and max(dataset.keys()) > _SERIES_UID_TAG:  # or the UID may be cut short
+                key = series
             if reason := _not_an_mr_image(path, dataset) or _copy_of(path, dataset, place, pool):
                 findings.pass_over(path, reason)
                 return
@@ -88,6 +89,8 @@ def _not_an_mr_image(path: Path, dataset: pydicom.Dataset) -> str | None:
     modality = str(dataset.get("Modality") or "")
     if sop_class not in _MR_IMAGES and not (modality or sop_class.keyword == "MediaStorageDirectoryStorage"):
         raise damaged(path, "truncated, damaged or not DICOM")
+    if sop_class in _MR_IMAGES and not dataset.get("BitsAllocated"):
+        raise damaged(path, "truncated or damaged: the header of an MR image is incomplete")
     is_other_image = any(name in sop_class.name for name in _OTHER_IMAGES)
     if is_other_image or (sop_class in _MR_IMAGES and modality not in ("MR", "")):
         what = modality if modality != "MR" and modality.isalpha() else sop_class.name
@@ -109,9 +112,7 @@ def _copy_of(path: Path, dataset: pydicom.Dataset, place: NexPlace | None, pool:
 
 def _series_beside_unreadable_files(pool: _Pool, findings: Findings) -> set[Series | Path]:
     """A file too damaged to name its series may be an end slice of the one series that shares its folder."""
-    unreadable = {path for path, _ in findings.refused if IMAGE_SUFFIXES.get(image_suffix(path)) == "dicom"}
-    unreadable -= {path for path, _ in pool.broken.values()}
-    unreadable |= {key for key, refused in pool.broken.items() if key == refused.path}
+    unreadable = {refused.path for key, refused in pool.broken.items() if key == refused.path}
     doubtful = set()
     for folder in {path.parent for path in unreadable}:
         there = [key for key, frames in pool.frames.items() if any(frame.path.parent == folder for frame in frames)]
