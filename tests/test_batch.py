@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import resource
 import signal
@@ -179,12 +180,14 @@ def files_limited_to(size):
         signal.signal(signal.SIGXFSZ, handler)
 
 
-@pytest.mark.parametrize("format", ["nifti", "dicom"])
+@pytest.mark.parametrize("format", ["nifti", "dicom", "nrrd", "metaimage"])
 def test_a_full_disk_is_refused_and_keeps_the_earlier_result(tmp_path, format):
+    if format in ("nrrd", "metaimage") and not importlib.util.find_spec("itk"):
+        pytest.skip("needs the extra nexdenoise[itk]")
     save_dicom(tmp_path / "in", classic(levels(shape=(40, 40, 2))))
     denoise_files([tmp_path / "in"], tmp_path / "out", Average(), format=format)
     before = contents(tmp_path)
     with files_limited_to(2000):
         summary = denoise_files([tmp_path / "in"], tmp_path / "out", Average(), format=format, overwrite=True)
-    assert "cannot be written (File too large)" in str(summary.refused[0].refusal)
+    assert "cannot be written" in str(summary.refused[0].refusal)
     assert contents(tmp_path) == before

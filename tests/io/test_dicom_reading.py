@@ -306,7 +306,9 @@ def test_compressed_pixels_are_exact_or_refused(tmp_path, capfd, syntax):
     np.testing.assert_array_equal(read_scan(tmp_path).repeats, stored)
     whole = path.read_bytes()
     stream = whole.rindex(b"\xfe\xff\x00\xe0") + 8
-    for damaged in (whole[:-300], whole[:stream] + bytes(len(whole) - stream - 8) + whole[-8:]):
+    blank = whole[:stream] + bytes(len(whole) - stream - 8) + whole[-8:]
+    stray_bytes = whole[:stream] + whole[stream:].replace(b"\xff\xc4", b"\x00\xc4", 1)  # GDCM would abort on it
+    for damaged in (whole[:-300], blank, *[stray_bytes] * (syntax == uid.JPEGLosslessSV1)):
         path.write_bytes(damaged)
         with pytest.raises(Refusal, match="truncated"):
             read_scan(tmp_path)

@@ -106,3 +106,18 @@ def test_a_real_series_without_its_last_slice_is_refused(shared_data, tmp_path, 
     }
     with pytest.raises(Refusal, match="missing at one end"):
         read_scan([path for path, height in heights.items() if height < max(heights.values())])
+
+
+def test_philips_real_and_imaginary_with_a_real_scan_s_tags(shared_data, tmp_path):
+    source = shared_data / "vendor/philips_classic_magphase_phantom/in"
+    expected = find_scans([source]).scans[0].load()
+    step = float(np.abs(expected.repeats).max()) / 2047
+    for z, frame in enumerate(expected.header[0]):
+        for letter, part in (("R", np.real), ("I", np.imag)):
+            image = pydicom.dcmread(frame.path)
+            image.SOPInstanceUID = pydicom.uid.generate_uid()
+            image.ImageType = ["ORIGINAL", "PRIMARY", f"{letter}_FFE", letter, "FFE"]
+            image[0x20051011].value, image[0x2005100D].value, image[0x2005100E].value = letter, 2047.5, 1 / step
+            image.PixelData = np.rint(part(expected.repeats[0, :, :, z]).T / step + 2047.5).astype("<u2").tobytes()
+            image.save_as(tmp_path / f"{letter}{z}")
+    np.testing.assert_allclose(read_scan(tmp_path).repeats, expected.repeats, atol=0.71 * step)

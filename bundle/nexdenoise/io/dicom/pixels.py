@@ -8,10 +8,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from pydicom import Dataset
+from pydicom.encaps import get_frame
 from pydicom.pixels import as_pixel_options, get_decoder
-from pydicom.uid import UID, ImplicitVRLittleEndian
+from pydicom.uid import UID, ImplicitVRLittleEndian, JPEGTransferSyntaxes
 
 from nexdenoise.errors import Refusal
+from nexdenoise.io.dicom.jpeg_check import check_jpeg_header
 from nexdenoise.io.guards import damaged, failing_on_native_complaints, reading
 
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
@@ -32,6 +34,10 @@ class Pixels:
             decoder = get_decoder(self.syntax)
             if not self.syntax.is_compressed:
                 return decoder.as_array(file, index=index, **self.options)[0]
+            if self.syntax in JPEGTransferSyntaxes:
+                stream = get_frame(file, index, number_of_frames=self.options["number_of_frames"])
+                check_jpeg_header(stream, *(self.options[key] for key in ("rows", "columns", "bits_allocated")))
+                file.seek(self.offset)
             # Where there is a choice, not GDCM: it can abort the process on a damaged stream.
             plugin = next((name for name in ("pydicom", "pyjpegls") if name in decoder.available_plugins), "")
             plugin = "pylibjpeg" if "JPEG 2000" in self.syntax.name else plugin

@@ -49,16 +49,19 @@ def image_type(attributes: Attributes) -> tuple[str, ...]:
 
 
 def components(attributes: Attributes) -> set[Component]:
-    """All the components that the header says the frame is: none if it is silent, two if it contradicts itself."""
+    """What the header says the frame is: nothing if it is silent, two things if it contradicts itself.
+
+    The vendor's own code comes first. Elsewhere "magnitude" is often just a default, so any other word overrules it.
+    """
     philips_type = _philips_type(attributes)
     if philips_type in _PHILIPS_MAGNITUDES:
         return {Component.MAGNITUDE}
-    words = (*image_type(attributes)[2:], *attributes.words("ComplexImageComponent"), philips_type)
-    found = {COMPONENT_LETTERS[word] for word in words if word in COMPONENT_LETTERS}
-    found |= {component for component in COMPONENT_LETTERS.values() if component.name in words}
-    if (code := ge(attributes, 0x0043102F, "SS")) in _GE_COMPONENTS:
-        found.add(_GE_COMPONENTS[code])
-    return found
+    coded = COMPONENT_LETTERS.get(philips_type) or _GE_COMPONENTS.get(ge(attributes, 0x0043102F, "SS"))
+    if coded and coded is not Component.MAGNITUDE:
+        return {coded}
+    words = (*image_type(attributes)[2:], *attributes.words("ComplexImageComponent"))
+    found = {component for letter, component in COMPONENT_LETTERS.items() if {letter, component.name} & set(words)}
+    return found - {Component.MAGNITUDE} or found or ({coded} if coded else set())
 
 
 def not_acquired(attributes: Attributes, is_phase: bool) -> str | None:
