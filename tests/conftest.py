@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,3 +14,9 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real scans in ../shared/data are not part of the repository")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)

@@ -183,7 +183,7 @@ def files_limited_to(size):
 @pytest.mark.parametrize("format", ["nifti", "dicom", "nrrd", "metaimage"])
 def test_a_full_disk_is_refused_and_keeps_the_earlier_result(tmp_path, format):
     if format in ("nrrd", "metaimage") and not importlib.util.find_spec("itk"):
-        pytest.skip("needs the extra nexdenoise[itk]")
+        pytest.skip("needs the itk extra")
     save_dicom(tmp_path / "in", classic(levels(shape=(40, 40, 2))))
     denoise_files([tmp_path / "in"], tmp_path / "out", Average(), format=format)
     before = contents(tmp_path)

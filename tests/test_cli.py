@@ -21,7 +21,7 @@ from .io.synthetic import Average, classic, complex_values, levels, save_dicom, 
 @pytest.fixture
 def run(monkeypatch, capsys, tmp_path):
     """Runs a command line in the test's folder, with an average for the model; gives status, stdout and stderr."""
-    monkeypatch.setitem(sys.modules, "nexdenoise.inference", SimpleNamespace(Denoiser=Average))
+    monkeypatch.setitem(sys.modules, "nexdenoise.inference", SimpleNamespace(load_pipeline=Average))
     monkeypatch.chdir(tmp_path)
 
     def run(line):

@@ -150,9 +150,9 @@ def _denoise(arguments: argparse.Namespace) -> int:
     from nexdenoise.batch import denoise_files
 
     def make_denoiser() -> "ScanDenoiser":
-        from nexdenoise.inference import Denoiser
+        from nexdenoise.inference import load_pipeline
 
-        return Denoiser(arguments.model, arguments.device, arguments.strength, arguments.complex, arguments.each)
+        return load_pipeline(arguments.model, arguments.device, arguments.strength, arguments.complex, arguments.each)
 
     # disable=None draws the bar on a terminal only.
     with tqdm(total=1, disable=None, leave=False, bar_format="{desc}{percentage:3.0f}%|{bar}| {elapsed}") as bar:

@@ -9,7 +9,7 @@ from nexdenoise.io import ReadOptions, read_scan, write_image
 
 from .synthetic import affine, complex_values, levels, save_nifti
 
-needs_itk = pytest.mark.skipif(not importlib.util.find_spec("itk"), reason="needs the extra nexdenoise[itk]")
+needs_itk = pytest.mark.skipif(not importlib.util.find_spec("itk"), reason="needs the itk extra")
 STORED = levels(repeats=2)
 AXES = "(0,2,0) (-1,0,0) (0,0,3)"
 RAS = np.array([[0, 1, 0, -4], [-2, 0, 0, -5], [0, 0, 3, 6], [0, 0, 0, 1]])
@@ -75,8 +75,8 @@ def test_a_result_reads_back_until_it_is_cut_short(tmp_path, capfd, name, volume
 def test_without_itk_the_refusal_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "itk", None)
     scan = read_scan(save_nifti(tmp_path / "a.nii", STORED))
-    with pytest.raises(Refusal, match=r"nexdenoise\[itk\]"):
+    with pytest.raises(Refusal, match="pip install itk-io"):
         write_image(scan, scan.repeats[0], tmp_path / "b.mha", {})
     (tmp_path / "c.nrrd").write_text("NRRD0004")
-    with pytest.raises(Refusal, match=r"nexdenoise\[itk\]"):
+    with pytest.raises(Refusal, match="pip install itk-io"):
         read_scan(tmp_path / "c.nrrd")

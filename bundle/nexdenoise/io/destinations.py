@@ -29,7 +29,7 @@ class Destinations:
                 )
         elif format:
             result_format(output, is_complex, format)
-        _check_writable(output.parent if self.is_one_file else output)
+        check_writable(output.parent if self.is_one_file else output)
 
     def protect_inputs(self, survey: Survey) -> None:
         files = [*survey.files, *(path for scan in survey.scans for path in scan.sources + scan.sidecars)]
@@ -67,7 +67,7 @@ def already_exists(path: Path, detail: str = "") -> Refusal:
     return Refusal(f"{path}: already exists{detail}. Give --overwrite to replace it, or choose another --output.")
 
 
-def _check_writable(folder: Path) -> None:
+def check_writable(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not existing.is_dir():
         raise Refusal(f"{existing}: not a folder, so results cannot go in it. Choose another --output.")

@@ -23,7 +23,7 @@ _DATA_FILE = re.compile(rb"^(?:data ?file:|ElementDataFile\s*=)\s*(.*?)\s*$", re
 
 def require_itk(path: Path) -> None:
     if importlib.util.find_spec("itk") is None:
-        raise Refusal(f"{path}: NRRD and MetaImage files need ITK. Install it with: pip install 'nexdenoise[itk]'")
+        raise Refusal(f"{path}: NRRD and MetaImage files need ITK. Install it with: pip install itk-io")
 
 
 def read_header(path: Path, kind: str) -> Part:

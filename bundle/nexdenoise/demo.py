@@ -1,0 +1,50 @@
+"""Simulate a two-repeat knee scan, denoise it, and draw the result."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import torch
+
+from nexdenoise.errors import Refusal
+from nexdenoise.evaluation.figures import save_three_planes
+from nexdenoise.evaluation.metrics import psnr
+from nexdenoise.inference import load_pipeline
+from nexdenoise.io.atomic import atomic_path
+from nexdenoise.physics import simulate
+from nexdenoise.physics.phantoms import knee_phantom
+from nexdenoise.scan import Scan
+
+_SIDE, _MILLIMETRES, _SIGMA = 128, 1.0, 0.1
+
+
+@dataclass
+class DemoResult:
+    psnr_before: float
+    psnr_after: float
+    picture: Path
+
+
+def run_demo(output: Path, overwrite: bool = False) -> DemoResult:
+    """Write the noisy repeats, the truth, the denoised image and a picture of them into the folder `output`."""
+    picture = output / "demo.png"
+    files = [output / f"{name}.nii.gz" for name in ("repeats", "truth", "denoised")]
+    for path in (*files, picture):
+        if path.exists() and not overwrite:
+            raise Refusal(f"{path}: already exists. Choose another --output, or add --overwrite.")
+    with simulate.seeded(0):
+        truth = knee_phantom((_SIDE,) * 3)
+        sigma = _SIGMA * simulate.random_noise_map(truth.shape)
+        repeats = simulate.noisy_repeats(truth * simulate.random_phase(truth.shape), sigma, torch.tensor([0.9, 1.1]))
+    scan = Scan(repeats.numpy(), np.diag([_MILLIMETRES] * 3 + [1]))
+    average, denoised = repeats.mean(0).abs(), torch.from_numpy(load_pipeline()(scan))
+    before, after = (float(psnr(image, truth, float(truth.max()))) for image in (average, denoised))
+
+    for path, image in zip(files, (repeats.movedim(0, -1), truth, denoised), strict=True):
+        with atomic_path(path) as partial:
+            nib.save(nib.Nifti1Image(image.numpy(), scan.affine), partial)
+    columns = {f"Average of 2: {before:.1f} dB": average, f"Denoised: {after:.1f} dB": denoised, "Truth": truth}
+    through_a_condyle = [round(_SIDE * share) for share in (0.58, 0.5, 0.66)]
+    save_three_planes({k: v.numpy() for k, v in columns.items()}, scan.spacing, through_a_condyle, 1.1, picture)
+    return DemoResult(before, after, picture)

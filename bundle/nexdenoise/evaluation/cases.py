@@ -1,0 +1,109 @@
+"""What MONAI's SupervisedEvaluator needs to score the pipeline case by case."""
+
+import csv
+import logging
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from ignite.engine import Engine, Events
+from monai.data import Dataset
+from monai.inferers import Inferer
+from nibabel.orientations import io_orientation
+from torch import Tensor
+
+from nexdenoise.evaluation.figures import PLANES
+from nexdenoise.evaluation.metrics import ms_ssim, psnr, ssim
+from nexdenoise.inference import Pipeline
+from nexdenoise.io.atomic import atomic_path
+from nexdenoise.physics.simulate import seeded
+from nexdenoise.scan import Scan
+from nexdenoise.training.datasets import Item, Step, prepare
+
+_log = logging.getLogger(__name__)
+_EMPTY_SLICE = 0.05  # of the peak
+
+
+class Cases(Dataset):
+    """Whole scans, each with noise that depends on its name alone."""
+
+    def __init__(self, data: Sequence[Item], transform: Step) -> None:
+        super().__init__(data)
+        self.make_pair = transform
+
+    def _transform(self, index: int) -> Item:
+        with seeded(zlib.crc32(self.data[index]["name"].encode())):
+            case = prepare(self.data[index], self.make_pair)
+        normals = io_orientation(case["affine"])[:, 0].astype(int)
+        order = (0, *(np.argsort(normals) + 1).tolist())  # sagittal, coronal, axial
+        return {
+            "image": case["image"].permute(order),
+            "label": case["label"].permute(order),
+            "spacing": torch.tensor([case["spacing"][axis - 1] for axis in order[1:]]),
+            "name": case["name"],
+        }
+
+
+def with_spacing(batch: Item, device: torch.device, non_blocking: bool = False) -> tuple[Any, ...]:
+    """A `prepare_batch` that hands the inferer the voxel size. The pipeline moves the image itself."""
+    return batch["image"], batch["label"], (), {"spacing": batch["spacing"]}
+
+
+class PipelineInferer(Inferer):
+    """Runs the whole inference pipeline on each (repeat, x, y, z) of a batch, so that scores are what users get."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+
+    def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
+        affines = [np.diag([*spacing.tolist(), 1]) for spacing in kwargs["spacing"]]
+        images = [self.pipeline(Scan(scan.numpy(), affine)) for scan, affine in zip(inputs, affines, strict=True)]
+        return torch.from_numpy(np.stack(images))[:, None]
+
+
+def score(image: Tensor, reference: Tensor) -> dict[str, float]:
+    """The paper's metrics for (sagittal, coronal, axial) magnitudes. Slices with no anatomy do not count in 2D."""
+    peak = float(reference.max())
+    scores = {}
+    for normal, plane in enumerate(PLANES):
+        axes = [axis - 3 for axis in range(3) if axis != normal]
+        filled = reference.amax(axes) > _EMPTY_SLICE * peak
+        scores[f"psnr_{plane}"] = float(psnr(image, reference, peak, axes)[filled].mean())
+        scores[f"ssim_{plane}"] = float(ssim(image, reference, peak, axes)[filled].mean())
+    scores["psnr_3d"] = float(psnr(image, reference, peak))
+    scores["ms_ssim_3d"] = float(ms_ssim(image, reference, peak))
+    return scores
+
+
+class ScoreTable:
+    """Write metrics.csv: for each case, a row for the repeats' average and a row for the denoised image."""
+
+    def __init__(self, folder: str) -> None:
+        self.path = Path(folder, "metrics.csv")
+        self.rows: list[dict[str, Any]] = []
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.STARTED, lambda _: self.rows.clear())
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._add)
+        engine.add_event_handler(Events.COMPLETED, self._write)
+
+    def _add(self, engine: Any) -> None:
+        output = engine.state.output
+        for index, name in enumerate(engine.state.batch["name"]):
+            reference = output["label"][index, 0].abs()
+            images = {"average": output["image"][index].mean(0).abs(), "denoised": output["pred"][index, 0]}
+            case = f"'{name}" if name.startswith(("=", "+", "-", "@")) else name  # a spreadsheet would run it
+            self.rows += [{"case": case, "method": key, **score(image, reference)} for key, image in images.items()]
+            _log.info("%s: 3D PSNR %.2f → %.2f dB", name, self.rows[-2]["psnr_3d"], self.rows[-1]["psnr_3d"])
+
+    def _write(self, engine: Engine) -> None:
+        with atomic_path(self.path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+            table = csv.DictWriter(file, list(self.rows[0]))
+            table.writeheader()
+            table.writerows(self.rows)
+        before, after = (fmean(row["psnr_3d"] for row in self.rows[start::2]) for start in (0, 1))
+        _log.info("Mean 3D PSNR %.2f → %.2f dB. Wrote %s.", before, after, self.path)

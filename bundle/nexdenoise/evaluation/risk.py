@@ -1,0 +1,90 @@
+"""A denoiser's error with no reference, by Stein's unbiased risk estimate (Monte Carlo SURE, Ramani et al. 2008)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nexdenoise.physics.complex_parts import modulus, unit
+from nexdenoise.physics.filters import blur
+from nexdenoise.physics.noise import SIGMA_FLOOR, along_signal, repeat_weights, shift_past_correlation
+from nexdenoise.physics.rician import rician_mean, rician_variance
+
+_NUDGE = 0.25  # in σ: small enough to be linear, large enough to outweigh bfloat16's rounding
+_TISSUE_SNR = 3.0
+_BLOCK = 4096  # voxels; the errors of such runs count as independent
+
+
+def variance_of_average(repeats: Tensor) -> Tensor:
+    """For each voxel, an unbiased if noisy estimate of the variance of the average's magnitude."""
+    mean = repeats.mean(0)
+    total = sum(along_signal(repeat - mean, mean).square() for repeat in repeats)
+    return total / (len(repeats) * (len(repeats) - 1))  # type: ignore[return-value]
+
+
+def noise_of_average(repeats: Tensor, denoised: Tensor, inside: Tensor | None) -> Tensor:
+    """σ of one complex component of the average of two or more aligned repeats, even if only magnitudes are given."""
+    measured = blur(variance_of_average(repeats), 3.0, inside).clamp_min_(SIGMA_FLOOR**2)
+    variance = measured
+    if not repeats.is_complex():  # magnitudes scatter less where the signal is low
+        for _ in range(3):
+            variance = measured / blur(rician_variance(denoised / (variance * len(repeats)).sqrt()), 3.0, inside)
+    return variance.sqrt().nan_to_num_(0, 0)
+
+
+@dataclass
+class Risk:
+    """For each voxel of tissue, noisy but unbiased estimates of squared errors."""
+
+    denoised: Tensor
+    average: Tensor  # with its Rician bias
+    variance: Tensor  # of the average
+
+
+class RiskProbe:
+    """Estimates the error of any denoiser on these aligned repeats. `pilot` is a denoised magnitude, to find tissue.
+
+    The difference of two repeats is noise of the right strength and spectrum. Nudging the scan by it shows how much
+    noise the denoiser lets through, which is what the distance between its input and its output lacks of its error.
+    """
+
+    def __init__(self, repeats: Tensor, pilot: Tensor, inside: Tensor | None) -> None:
+        self.repeats, mean = repeats, repeats.mean(0)
+        self.sigma = noise_of_average(repeats, pilot, inside).clamp_min_(SIGMA_FLOOR)
+        self.sigma *= 1 if repeats.is_complex() else math.sqrt(len(repeats))  # the σ that sets the Rician bias
+        # In air, a magnitude's noise is too far from Gaussian for the estimate to hold.
+        self.tissue = blur(pilot, 1.0) > _TISSUE_SNR * self.sigma
+        weights = repeat_weights(repeats)
+        difference = along_signal(repeats[0] - repeats[1], mean) / (1 / weights[0] + 1 / weights[1]).sqrt()
+        # Moved aside, or it would add to one repeat's noise and take from the other's, and so change their weights.
+        self.probe = (difference / self.sigma).roll(shift_past_correlation(mean.shape), (0, 1, 2)) * self.sigma
+        if inside is not None:
+            self.probe *= inside
+            self.tissue &= self.probe != 0
+        self.nudge = _NUDGE * self.probe * (unit(mean) if mean.is_complex() else 1)
+        self.snr = (blur(pilot, 1.0) / self.sigma)[self.tissue].clamp_max(30)
+        self.average = modulus(mean)[self.tissue]
+        self.variance = variance_of_average(repeats)[self.tissue]
+
+    def __call__(self, denoise: Callable[[Tensor], Tensor], denoised: Tensor | None = None) -> Risk:
+        """`denoise` takes repeats to a magnitude; `denoised` is its result for these, if that is at hand."""
+        sigma = self.sigma[self.tissue]
+        image = (denoise(self.repeats) if denoised is None else denoised)[self.tissue]
+        nudged = denoise(self.repeats + self.nudge)[self.tissue]
+        expected, expected_nudged = (sigma * rician_mean(values / sigma) for values in (image, nudged))
+        let_through = self.probe[self.tissue] * (expected_nudged - expected) / _NUDGE
+        error = (expected - self.average).square() - self.variance + 2 * let_through
+        # That is the error of the expected magnitude, which follows the signal less steeply near the noise.
+        slope = (rician_mean(self.snr + 0.25) - rician_mean(self.snr - 0.25)) / 0.5
+        return Risk(error / slope.square(), self.variance + (expected - image).square(), self.variance)
+
+
+def mean_and_error(values: Tensor) -> tuple[float, float]:
+    """The mean of neighbouring, and so correlated, voxels' values, and its standard error."""
+    blocks = max(16, len(values) // _BLOCK)
+    if len(values) < 16 * blocks:
+        return math.nan, math.inf
+    means = torch.stack([block.mean() for block in values.tensor_split(blocks)])
+    return float(values.mean()), float(means.std()) / math.sqrt(blocks)

@@ -1,0 +1,152 @@
+"""The default model: a U-Net at half resolution that works in units of the local noise."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from nexdenoise.networks.base import DenoisingNetwork, Encoding
+from nexdenoise.networks.noise_level import NoiseLevelNet
+from nexdenoise.physics.complex_parts import modulus
+from nexdenoise.physics.filters import blur, cosine_basis
+from nexdenoise.physics.noise import SIGMA_FLOOR, Combined, combine_repeats
+from nexdenoise.physics.phase import denoised_phase, smooth_phase
+from nexdenoise.physics.slabs import voxelwise
+
+DETAIL, PHASE_DEFICIT, NOISE, SIGNAL_LEVEL, RICIAN_FLOOR = range(5)
+
+
+def _fold(volume: Tensor) -> Tensor:
+    """Move each 2³ block of voxels into channels: (b, c, x, y, z) to (b, x/2, y/2, z/2, c, 8)."""
+    b, c, x, y, z = volume.shape
+    blocks = volume.reshape(b, c, x // 2, 2, y // 2, 2, z // 2, 2).permute(0, 2, 4, 6, 1, 3, 5, 7)
+    return blocks.reshape(b, x // 2, y // 2, z // 2, c, 8)
+
+
+def _unfold(volume: Tensor) -> Tensor:
+    """Spread channels over 2³ blocks: (b, 8c, x, y, z) to (b, c, 2x, 2y, 2z), channels last in memory."""
+    b, c, x, y, z = volume.shape
+    blocks = volume.permute(0, 2, 3, 4, 1).reshape(b, x, y, z, 2, 2, 2, c // 8).permute(0, 1, 4, 2, 5, 3, 6, 7)
+    return blocks.reshape(b, 2 * x, 2 * y, 2 * z, c // 8).permute(0, 4, 1, 2, 3)
+
+
+def _detail(magnitude: Tensor, level: Tensor, sigma: Tensor) -> Tensor:
+    """Edges reach hundreds of σ in a good scan. The root keeps them in range and leaves the noise linear."""
+    detail = (magnitude - level).div_(sigma)
+    return detail * (1 + detail.square() / 64).sqrt_().rsqrt_()
+
+
+def _phase_deficit(mean: Tensor, phasor: Tensor, magnitude: Tensor, sigma: Tensor) -> Tensor:
+    """Added to the detail, this gives the real part, whose noise is Gaussian.
+
+    It saturates where the phase was missed. The network then falls back on the magnitude, which no phase can harm.
+    """
+    return ((mean * phasor.conj()).real - magnitude).div_(sigma).clamp_min_(-6)
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first = nn.Conv3d(width, width, 3, padding=1)
+        self.second = nn.Conv3d(width, width, 3, padding=1, bias=False)
+        nn.init.zeros_(self.second.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.second(self.first(features).relu_()).add_(features)
+
+
+def _stage(width: int, blocks: int) -> nn.Sequential:
+    return nn.Sequential(*(_Block(width) for _ in range(blocks)))
+
+
+class NoiseUNet(DenoisingNetwork):
+    """(batch, 5, x, y, z) from `encode` to (batch, 1, x, y, z): what to add to the mean's magnitude, in σ.
+
+    Each stage has `blocks` residual blocks: two stages at half resolution, and one between them at a quarter.
+    """
+
+    grid = 4
+
+    def __init__(self, width: int = 48, coarse_width: int = 64, blocks: int = 2) -> None:
+        super().__init__(width=width, coarse_width=coarse_width, blocks=blocks)
+        self.receptive_radius = 11 + 16 * blocks
+        self.bytes_per_voxel = 60 + 3 * width
+        self.noise_level = NoiseLevelNet()
+        pair = cosine_basis(2)
+        self.haar: Tensor
+        self.register_buffer("haar", torch.kron(torch.kron(pair, pair), pair), persistent=False)
+        self.stem = nn.Conv3d(20, width, 3, padding=1)
+        self.context = nn.Sequential(
+            nn.Conv3d(12, 32, 3, padding=1), nn.ReLU(inplace=True), nn.Conv3d(32, width, 3, padding=1)
+        )
+        self.encoder = _stage(width, blocks)
+        self.down = nn.Conv3d(width, coarse_width, 2, stride=2)
+        self.coarse = _stage(coarse_width, blocks)
+        self.up = nn.Conv3d(coarse_width, 8 * width, 1, bias=False)
+        self.decoder = _stage(width, blocks)
+        self.head = nn.Conv3d(width, 16, 3, padding=1)
+        for parameter in (*self.head.parameters(), self.up.weight):
+            nn.init.zeros_(parameter)
+
+    def forward(self, image: Tensor) -> Tensor:
+        x, y, z = image.shape[2], image.shape[3], image.shape[4]
+        features = self.encoder(self._first_features(functional.pad(image, (0, -z % 4, 0, -y % 4, 0, -x % 4))))
+        features = features + _unfold(self.up(self.coarse(self.down(features))))
+        output = _unfold(self.head(self.decoder(features)))[:, :, :x, :y, :z].float()
+        # The gate drops the detail outright, so in flat tissue the noise need not pass through the network.
+        return output[:, :1] - output[:, 1:].sigmoid() * image[:, :1]
+
+    def _first_features(self, image: Tensor) -> Tensor:
+        """The image's features at half resolution, each scaled by what the noise and the signal are like around it."""
+        blocks = _fold(image)
+        detail_and_deficit, noise, level, floor = (
+            blocks[..., :2, :],
+            blocks[..., 2, :],
+            blocks[..., 3, :],
+            blocks[..., 4, :],
+        )
+        # The noise in each Haar band tells its strength and its correlation along each axis.
+        spectrum = (noise @ self.haar.T).abs()
+        conditions = torch.stack([level.mean(-1), level.amin(-1), floor.mean(-1), spectrum.mean(-1)], -1)
+        pooled = functional.avg_pool3d(torch.cat([spectrum, conditions], -1).permute(0, 4, 1, 2, 3).float(), 2)
+        features = self.stem(torch.cat([detail_and_deficit.flatten(4), conditions], -1).permute(0, 4, 1, 2, 3))
+        return features * functional.interpolate(1 + self.context(pooled), scale_factor=2.0)
+
+    def encode(self, repeats: Tensor, inside: Tensor | None = None, with_phase: bool = False) -> Encoding:
+        count = len(repeats)
+        if count > 1:
+            combined = combine_repeats(repeats, inside)
+        else:
+            sigma = self.noise_level(modulus(repeats))[0].detach().exp().clamp_min_(SIGMA_FLOOR)
+            combined = Combined(repeats[0], sigma, None)
+        del repeats  # the largest scans need the room
+        return self.encode_combined(combined, count, inside, with_phase)
+
+    def encode_combined(self, combined: Combined, count: int, inside: Tensor | None, with_phase: bool) -> Encoding:
+        """As `encode`, for `count` repeats that are already combined."""
+        mean, sigma, noise = combined
+        phasor = smooth_phase(mean, sigma) if mean.is_complex() else None
+        magnitude = voxelwise(modulus, mean)
+        level = blur(magnitude, 2.0, inside)
+        channels = sigma.new_zeros((5, *sigma.shape))
+        voxelwise(_detail, magnitude, level, sigma, out=channels[DETAIL])
+        if phasor is None:
+            channels[RICIAN_FLOOR] = 1 + math.log2(count) / 2
+            level /= math.sqrt(count)  # the Rician bias follows the SNR of one repeat
+        else:
+            voxelwise(_phase_deficit, mean, phasor, magnitude, sigma, out=channels[PHASE_DEFICIT])
+            if noise is None:
+                noise = voxelwise(lambda z, u, s: (z * u.conj()).imag / s, mean, phasor, sigma)
+        if noise is not None:
+            torch.clamp(noise, -5, 5, out=channels[NOISE])
+        voxelwise(lambda level, sigma: 0.25 + 6 / (2 + level / sigma), level, sigma, out=channels[SIGNAL_LEVEL])
+        if inside is not None:
+            channels *= inside
+        return Encoding(channels, mean, sigma, phasor) if with_phase else Encoding(channels, magnitude, sigma)
+
+    def decode(self, output: Tensor, encoding: Encoding, with_phase: bool) -> Tensor:
+        magnitude = modulus(encoding.mean).addcmul_(output[0], encoding.sigma).clamp_min_(0)
+        if with_phase and encoding.phasor is not None:
+            return magnitude * denoised_phase(encoding.mean, encoding.phasor, encoding.sigma)
+        return magnitude

@@ -1,0 +1,118 @@
+"""Separable filters as matrix products, which on a CPU are several times faster than 3D convolutions."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+Widths = tuple[float, float, float]
+_BAND_ROWS = 32
+
+
+def apply_separable(volume: Tensor, matrices: Sequence[Tensor | None], reach: int | None = None) -> Tensor:
+    """Multiply each of the last three axes by its (out, in) matrix; None leaves an axis alone.
+
+    `reach` promises square matrices that are zero further than that from the diagonal, which keeps the cost per
+    voxel the same for volumes of any size.
+    """
+    if volume.is_complex():
+        real, imaginary = (apply_separable(part.contiguous(), matrices, reach) for part in (volume.real, volume.imag))
+        return torch.complex(real, imaginary)
+    for axis, matrix in zip((-3, -2, -1), matrices, strict=True):
+        if matrix is not None:
+            volume = _apply_along(volume, matrix.to(volume), axis, reach)
+    return volume
+
+
+def _apply_along(volume: Tensor, matrix: Tensor, axis: int, reach: int | None) -> Tensor:
+    shape = list(volume.shape)
+    rows, columns = matrix.shape
+    lines = volume.reshape(math.prod(shape[:axis]), columns, -1)
+    shape[axis] = rows
+    if reach is None or rows <= 6 * _BAND_ROWS:
+        return (lines[..., 0] @ matrix.T if axis == -1 else matrix @ lines).reshape(shape)
+    result = torch.empty_like(lines)
+    for start in range(0, rows, _BAND_ROWS):
+        band = slice(start, start + _BAND_ROWS)
+        near = slice(max(0, start - reach), band.stop + reach)
+        if axis == -1:
+            result[:, band, 0] = lines[:, near, 0] @ matrix[band, near].T
+        else:
+            result[:, band] = matrix[band, near] @ lines[:, near]
+    return result.reshape(shape)
+
+
+@lru_cache(maxsize=256)
+def _gaussian_matrix(size: int, width: float) -> Tensor | None:
+    if width == 0 or size == 1:
+        return None
+    distance = (torch.arange(size)[:, None] - torch.arange(size)).abs() / width
+    weights = torch.exp(-0.5 * distance.square()) * (distance <= 3)
+    return weights / weights.sum(1, keepdim=True)
+
+
+def _gaussian_matrices(shape: Sequence[int], widths: float | Widths) -> list[Tensor | None]:
+    per_axis = widths if isinstance(widths, tuple) else (widths,) * 3
+    return [_gaussian_matrix(size, width) for size, width in zip(shape[-3:], per_axis, strict=True)]
+
+
+def blur(volume: Tensor, widths: float | Widths, inside: Tensor | None = None) -> Tensor:
+    """Gaussian mean, with σ in voxels. Voxels past the border, or not `inside`, do not count."""
+    if inside is not None:
+        return blur(volume * inside, widths).div_(blur(inside.float(), widths).clamp_min_(1e-12))
+    reach = math.ceil(3 * (max(widths) if isinstance(widths, tuple) else widths))
+    return apply_separable(volume, _gaussian_matrices(volume.shape, widths), reach)
+
+
+def blur_variance(shape: Sequence[int], widths: float | Widths) -> float:
+    """The typical variance that `blur` leaves of white noise of variance 1."""
+    return math.prod(float(m.square().sum(1).mean()) for m in _gaussian_matrices(shape, widths) if m is not None)
+
+
+@lru_cache(maxsize=512)
+def cosine_basis(size: int) -> Tensor:
+    """The orthonormal DCT-II, (frequency, position)."""
+    index = torch.arange(size, dtype=torch.float64)
+    basis = torch.cos(math.pi / size * index[:, None] * (index + 0.5)) * math.sqrt(2 / size)
+    basis[0] /= math.sqrt(2)
+    return basis.float()
+
+
+def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
+    """Band-limited interpolation over the same field of view, by zero-filling or cropping k-space.
+
+    The cosine transform stands in for the Fourier transform so that opposite faces do not wrap into each other.
+    """
+    matrices: list[Tensor | None] = []
+    for old, new in zip(volume.shape[-3:], shape, strict=True):
+        kept = min(old, new)
+        same = old == new
+        matrices.append(None if same else cosine_basis(new)[:kept].T @ cosine_basis(old)[:kept] * math.sqrt(new / old))
+    return apply_separable(volume, matrices)
+
+
+def average_to(volume: Tensor, shape: Sequence[int]) -> Tensor:
+    """Larger voxels that each take the mean of what they cover, as a slice profile does."""
+    matrices = []
+    for old, new in zip(volume.shape[-3:], shape, strict=True):
+        edges, starts = torch.linspace(0, old, new + 1)[:, None], torch.arange(old)
+        matrices.append((torch.minimum(edges[1:], starts + 1) - torch.maximum(edges[:-1], starts)).clamp(0) * new / old)
+    return apply_separable(volume, matrices)
+
+
+def low_pass_matrix(size: int, cutoff: float, softness: float) -> Tensor:
+    """A scanner's k-space window: zero from `cutoff` (1 is Nyquist), with an edge `softness` of the cutoff wide."""
+    frequency = torch.arange(size) / size / cutoff
+    window = torch.sin(math.pi / 2 * ((1 - frequency) / max(softness, 1e-3)).clamp(0, 1)).square()
+    return cosine_basis(size).T @ (window[:, None] * cosine_basis(size))
+
+
+def sample(volume: Tensor, count: int = 200_000) -> Tensor:
+    """At most about `count` voxels, evenly spread and flattened, for statistics of large volumes."""
+    flat = volume.flatten(-3)
+    step = max(1, flat.shape[-1] // count)
+    while math.gcd(step, flat.shape[-1]) > 1:  # a step that divides an axis would visit only some planes
+        step += 1
+    return flat[..., ::step]

@@ -1,0 +1,1 @@
+"""Data, losses, optimiser and handlers for MONAI's SupervisedTrainer."""

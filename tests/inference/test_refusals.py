@@ -1,0 +1,91 @@
+"""Volumes that are not repeats are never averaged, and true repeats are never refused."""
+
+import re
+
+import numpy as np
+import pytest
+from scans import acquire, as_tensor, knee
+from scipy import ndimage
+
+from nexdenoise import Refusal, denoise
+from nexdenoise.physics import simulate
+from nexdenoise.physics.filters import low_pass_matrix
+from nexdenoise.transforms import CheckRepeatsd, ScaleIntensityd
+
+CLEAN = knee((64, 64, 48))
+NOISY = acquire(CLEAN[:16, :16, :16])
+
+
+def check(first, second, sigma=0.05, spacing=(0.8, 0.8, 0.8)):
+    repeats = np.concatenate([acquire(clean, 1, sigma, seed=seed) for seed, clean in enumerate((first, second))], -1)
+    return CheckRepeatsd()(ScaleIntensityd()({"image": as_tensor(repeats), "spacing": spacing}))
+
+
+@pytest.mark.parametrize("shift", [(0.8, 0, 0), (0, 1.5, 1), (0, 0, 3), (-7, 2, 0)])
+@pytest.mark.parametrize("sigma", [0.01, 0.15])
+def test_a_shift_is_refused_with_its_size(shift, sigma):
+    with pytest.raises(Refusal, match="moved") as refusal:
+        check(CLEAN, ndimage.shift(CLEAN, shift, mode="nearest"), sigma)
+    millimetres = float(re.search(r"by ([\d.]+) mm", str(refusal.value))[1])
+    assert millimetres == pytest.approx(0.8 * np.linalg.norm(shift), abs=0.16)
+
+
+@pytest.mark.parametrize("degrees", [3, 8])
+def test_a_turn_is_refused_with_its_angle(degrees):
+    with pytest.raises(Refusal, match="moved") as refusal:
+        check(CLEAN, ndimage.rotate(CLEAN, degrees, (1, 2), reshape=False, mode="nearest"))
+    assert float(re.search(r"([\d.]+)°", str(refusal.value))[1]) == pytest.approx(degrees, abs=0.5)
+
+
+def test_motion_within_a_single_slice_is_refused():
+    with pytest.raises(Refusal, match="moved"):
+        check(CLEAN[:, :, 30:31], np.roll(CLEAN, 2, 0)[:, :, 30:31])
+
+
+def enhanced():
+    image = CLEAN.copy()
+    image[20:30, 20:30, 20:30] += 0.7
+    return image
+
+
+@pytest.mark.parametrize("other", [CLEAN * 0.85, CLEAN**1.3, (1.1 - CLEAN) * (CLEAN > 0.1), enhanced(), 0 * CLEAN])
+def test_another_echo_or_contrast_is_refused_and_each_is_named(other):
+    with pytest.raises(Refusal, match=r"not repeats.*--each"):
+        check(CLEAN, other)
+
+
+@pytest.mark.parametrize("sigma", [0.002, 0.05, 0.3])
+@pytest.mark.parametrize("cutoff", [None, 0.5])
+@pytest.mark.parametrize("slices", [slice(None), slice(20, 21)])
+def test_true_repeats_pass_with_unequal_correlated_noise_and_some_drift(sigma, cutoff, slices):
+    clean = as_tensor(CLEAN[:, :, slices, None])[0]
+    window = [cutoff and low_pass_matrix(size, cutoff, 0.2) for size in clean.shape]
+    noise_map = sigma * simulate.random_noise_map(clean.shape, sense_edges=True)
+    repeats = simulate.noisy_repeats(clean, noise_map, clean.new_tensor([0.7, 1.4, 1.0]), window)
+    repeats[1] *= 1.025
+    data = ScaleIntensityd()({"image": repeats, "spacing": (1, 1, 1)})
+    assert CheckRepeatsd()(data)["image"] is data["image"]
+
+
+@pytest.mark.parametrize(
+    ("repeats", "options", "message"),
+    [
+        (NOISY[..., [0, 1, 0]], {}, "1 and 3 are the same image"),
+        ([NOISY[..., 0], NOISY[..., 0] * 1.01j], {}, "same image"),
+        (0 * NOISY, {}, "no signal"),
+        (np.moveaxis(acquire(CLEAN[:20, :20, :20]), -1, 0), {}, "last axis holds 20 repeats"),
+        (np.abs(NOISY), {"complex_output": True}, "needs the phase"),
+        (np.abs(NOISY), {"model": "paper"}, "exactly 2 complex"),
+        (NOISY[..., 0], {"model": "paper"}, "exactly 2 complex"),
+        (NOISY, {"model": "papr"}, "no such model"),
+        (NOISY, {"device": "gpu"}, "no device"),
+        (NOISY, {"strength": 1.5}, "from 0"),
+        (NOISY, {"strength": float("nan")}, "from 0"),
+        (NOISY, {"spacing": (1, 0, 1)}, "positive"),
+        (NOISY[0, 0], {}, "expected"),
+        ([NOISY[..., 0], np.abs(NOISY[..., 1])], {}, "one shape and kind"),
+    ],
+)
+def test_bad_arguments_are_refused_with_the_cause(repeats, options, message):
+    with pytest.raises(Refusal, match=message):
+        denoise(repeats, **options)

@@ -1,0 +1,68 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from monai.inferers import SlidingWindowInferer
+
+from nexdenoise import Refusal
+from nexdenoise.inference.tiling import HaloInferer, plan_tiles
+from nexdenoise.inference.weights import find_weights, load_network
+from nexdenoise.networks import MultiChannelNet
+
+
+def run_tiled(network, image, **options):
+    counts = []
+    inferer = HaloInferer(reduced_precision=False, **options)
+    assert isinstance(inferer, SlidingWindowInferer)
+    return inferer(image, network, on_tile=lambda _, total: counts.append(total)), counts[-1]
+
+
+@pytest.mark.parametrize(
+    ("model", "channels", "shape", "roi"),
+    [
+        ("paper", 4, (61, 47, 2), 42),
+        ("paper", 4, (1, 5, 70), 42),
+        ("default", 5, (203, 9, 1), 130),
+        ("default", 5, (6, 170, 161), 130),
+    ],
+)
+def test_tiles_give_the_whole_volumes_result(model, channels, shape, roi):
+    network, image = load_network(find_weights(model)), 0.3 * torch.randn(1, channels, *shape)
+    tiled, count = run_tiled(network, image, roi_size=roi)
+    assert count > 1
+    with torch.no_grad():
+        assert (tiled - network(image)).abs().max() < 1e-4
+
+
+@given(st.tuples(*[st.integers(1, 600)] * 3), st.integers(0, 50), st.sampled_from([1, 4]), st.integers(1, 10**8))
+def test_a_plan_covers_each_voxel_once_with_its_halo(shape, halo, grid, most):
+    for size, spans in zip(shape, plan_tiles(shape, halo, grid, most, [-1] * 3), strict=True):
+        assert [index for _, kept in spans for index in range(size)[kept]] == list(range(size))
+        for read, kept in spans:
+            assert read.start % grid == 0
+            assert read.start <= max(0, kept.start - halo)
+            assert read.stop >= min(size, kept.stop + halo)
+
+
+class Cramped(MultiChannelNet):
+    most = 0
+
+    def forward(self, image):
+        if math.prod(image.shape[2:]) > self.most:
+            raise torch.OutOfMemoryError
+        return super().forward(image)
+
+
+def test_smaller_tiles_follow_an_out_of_memory_error():
+    network, image = Cramped(width=4).eval(), torch.randn(1, 4, 120, 6, 6)
+    network.most = image[0, 0].numel()
+    whole, _ = run_tiled(network, image)
+    network.most //= 2
+    tiled, count = run_tiled(network, image)
+    assert count > 1
+    assert torch.allclose(tiled, whole, atol=1e-5)
+    network.most = 0
+    with pytest.raises(Refusal, match="--device cpu"):
+        run_tiled(network, image)

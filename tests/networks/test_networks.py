@@ -1,0 +1,50 @@
+import pytest
+import torch
+from torch import nn
+
+from nexdenoise.inference.weights import find_weights, load_network
+from nexdenoise.networks import MultiChannelNet
+from nexdenoise.physics import simulate
+from nexdenoise.physics.filters import apply_separable, low_pass_matrix
+from nexdenoise.physics.phantoms import knee_phantom
+
+
+def test_the_published_network_has_the_published_size():
+    network = MultiChannelNet()
+    assert sum(weight.numel() for weight in network.parameters()) == 1_178_884
+    assert [layer.eps for layer in network.modules() if isinstance(layer, nn.BatchNorm3d)] == [1e-4] * 11
+
+
+@pytest.mark.parametrize("repeats", [1, 2, 3])
+def test_both_residual_steps_add_to_the_mean_of_the_repeats(repeats):
+    network = MultiChannelNet(repeats, width=6, residual_scale=1.0)
+    network.coarse_head.bias.data += torch.tensor([1.0, 2.0])
+    network.final_head.bias.data += torch.tensor([10.0, 20.0])
+    seen = []
+    network.residual_branch.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    image = torch.randn(1, 2 * repeats, 4, 5, 6)
+    mean = torch.stack([image[:, 0::2].mean(1), image[:, 1::2].mean(1)], 1)
+    assert torch.allclose(network(image), mean + torch.tensor([11.0, 22.0]).view(2, 1, 1, 1))
+    assert torch.allclose(seen[0], mean + torch.tensor([1.0, 2.0]).view(2, 1, 1, 1))
+
+
+@pytest.mark.parametrize(("model", "channels"), [("paper", 4), ("default", 5)])
+def test_the_stated_receptive_radius_is_the_true_one(model, channels):
+    network = load_network(find_weights(model))
+    reach = []
+    for centre in range(60, 60 + network.grid):
+        image = torch.randn(1, channels, 124, 8, 8, requires_grad=True)
+        network(image)[0, :, centre].sum().backward()
+        reach.append(int((image.grad.abs().sum((0, 1, 3, 4)).nonzero() - centre).abs().max()))
+    assert max(reach) == network.receptive_radius
+
+
+@pytest.mark.parametrize("cutoff", [None, 0.9, 0.55])
+def test_one_magnitude_image_gives_its_noise_map_even_when_zero_filled(cutoff):
+    window = [cutoff and low_pass_matrix(64, cutoff, 0.2)] * 3
+    clean = apply_separable(knee_phantom((64, 64, 64)), window)
+    sigma = 0.06 * simulate.random_noise_map(clean.shape)
+    magnitude = simulate.noisy_repeats(clean, sigma, torch.ones(1), window).abs()
+    with torch.no_grad():
+        estimate = load_network(find_weights(None)).noise_level(magnitude)[0].exp()
+    assert (estimate / sigma - 1).abs().median() < 0.1

@@ -1,0 +1,36 @@
+import pytest
+import torch
+
+from nexdenoise.physics import simulate
+from nexdenoise.physics.filters import low_pass_matrix
+from nexdenoise.transforms import RandNoised
+
+SHAPE = (40, 40, 40)
+
+
+@pytest.mark.parametrize("window", [[None] * 3, [low_pass_matrix(40, 0.6, 0.3)] * 3])
+def test_noise_has_the_sigma_asked_for_in_each_part_of_each_repeat(window):
+    sigma, factors = 0.1 * simulate.random_noise_map(SHAPE, sense_edges=True), torch.tensor([0.8, 1.2])
+    noise = (simulate.noisy_repeats(torch.ones(SHAPE), sigma, factors, window) - 1) / sigma
+    covariance = torch.cat([noise.real, noise.imag]).flatten(1).cov()
+    assert torch.allclose(covariance, torch.diag(factors.repeat(2) ** 2), atol=0.06)
+
+
+def test_each_draw_has_a_new_smooth_map():
+    first, second = (simulate.random_noise_map(SHAPE).log() for _ in range(2))
+    assert (first - second).std() > 0.03
+    assert first.diff(dim=0).abs().max() < 0.06
+
+
+def test_each_repeat_has_its_own_factor_within_the_papers_range():
+    label = torch.zeros((1, 24, 24, 24), dtype=torch.complex64)
+    levels = torch.stack([RandNoised()({"label": label})["image"].real.std((1, 2, 3)) for _ in range(40)])
+    ratios = levels[:, 0] / levels[:, 1]
+    assert 0.8 / 1.2 - 0.03 < ratios.min() < 0.85
+    assert 1.15 < ratios.max() < 1.2 / 0.8 + 0.05
+
+
+def test_synthetic_phase_includes_steep_ramps():
+    phasors = [simulate.random_phase((16, 16, 16)) for _ in range(60)]
+    assert max((phasor[1:] * phasor[:-1].conj()).mean().angle().abs() for phasor in phasors) > 0.75
+    assert torch.allclose(phasors[0].abs(), torch.ones(()))

@@ -1,0 +1,45 @@
+"""Small simulated scans for tests."""
+
+from functools import cache
+
+import numpy as np
+import torch
+
+from nexdenoise.physics import simulate
+from nexdenoise.physics.phantoms import knee_phantom
+
+
+@cache
+def _knee(shape):
+    with simulate.seeded(1):
+        return knee_phantom(shape).numpy()
+
+
+def knee(shape=(48, 48, 48)):
+    return _knee(shape).copy()
+
+
+def gentle_phase(shape):
+    with simulate.seeded(2):
+        return simulate.smooth_field(shape, 24).numpy()
+
+
+def acquire(clean, count=2, sigma=0.08, phase=None, seed=0):
+    """Complex repeats, (x, y, z, repeat). `phase` is one map, or one for each repeat."""
+    rng = np.random.default_rng(seed)
+    phase = gentle_phase(clean.shape) if phase is None else phase
+    noise = rng.standard_normal((*clean.shape, count, 2)) @ [1, 1j]
+    signal = clean[..., None] * np.exp(1j * phase.reshape(*clean.shape, -1))
+    return (signal + np.asarray(sigma)[..., None] * noise).astype(np.complex64)
+
+
+def as_tensor(repeats):
+    return torch.from_numpy(np.moveaxis(repeats, -1, 0).copy())
+
+
+def rms(values):
+    return float(np.sqrt(np.mean(np.abs(np.asarray(values)) ** 2)))
+
+
+def gain_db(before, after, clean):
+    return 20 * np.log10(rms(before - clean) / rms(after - clean))

@@ -1,0 +1,90 @@
+import logging
+
+import pytest
+import torch
+from bundles import write_manifest, write_subjects
+
+from nexdenoise import Refusal
+from nexdenoise.training.datasets import GridPatches, RandomPatches, patch_corners
+from nexdenoise.training.memory import fit_batch
+from nexdenoise.training.splits import SPLITS, list_scans
+from nexdenoise.transforms import BandLimitedSpacingd, RandNoised, RandPhased, RealRepeatsd, Steps
+
+
+def test_the_papers_volume_has_144_patches():
+    assert len(patch_corners((224, 224, 168), 64, 32)) == 144
+
+
+def test_interpolation_reaches_the_papers_grid():
+    data = BandLimitedSpacingd("image")({"image": torch.ones(1, 200, 10, 150), "spacing": (0.8, 0.8, 0.8)})
+    assert data["image"].shape == (1, 224, 11, 168)
+    assert data["spacing"][0] == pytest.approx(0.714, abs=1e-3)
+
+
+def test_patches_get_new_noise_in_training_and_the_same_noise_in_validation():
+    label = torch.rand(1, 12, 12, 3)
+    volumes, steps = [{"image": label, "label": label}], Steps([RandPhased(), RandNoised()])
+    training, validation = (GridPatches(volumes, steps, 8, 4, seed=seed) for seed in (None, 0))
+    assert training[0]["image"].shape == (2, 8, 8, 8)
+    assert torch.allclose(training[3]["label"].abs()[..., :3], label[:, 4:, 4:], atol=1e-6)
+    assert not torch.equal(training[0]["image"], training[0]["image"])
+    assert torch.equal(validation[0]["image"], validation[0]["image"])
+
+
+def test_random_patches_put_thick_slices_last_and_share_a_shape_within_a_batch():
+    label = torch.arange(1.0, 41).view(1, 40, 1, 1).expand(1, 40, 30, 30)
+    volumes = [{"label": label, "spacing": (4.0, 1.0, 1.0)}]
+    patches = [item["label"] for item in RandomPatches(volumes, dict, [(8, 8, 6), (9, 9, 2)], 2, 40)]
+    assert [patch.shape[-1] for patch in patches[:5]] == [6, 6, 2, 2, 6]
+    assert all(torch.allclose(patch, patch[:, :1, :1], atol=1e-3) for patch in patches)
+
+
+def test_real_repeats_are_two_in_and_the_mean_of_all_as_target():
+    repeats = torch.arange(8).view(8, 1, 1, 1) * 1j
+    pair = RealRepeatsd()({"image": repeats})
+    assert pair["image"].flatten().tolist() == [0, 1j]
+    assert pair["label"].item() == 3.5j
+    with pytest.raises(Refusal, match="more than 2"):
+        RealRepeatsd()({"image": repeats[:2]})
+
+
+def test_a_subjects_scans_stay_in_one_split(tmp_path):
+    for subject in "abcde":
+        folder = tmp_path / subject
+        write_subjects(folder, 2, shape=(4, 4, 4))
+        for index, name in enumerate(("t1", "t2")):
+            (folder / f"sub-{index}.nii").rename(folder / f"{name}.nii")
+    folders = [[item["image"].sources[0].parent.name for item in list_scans(tmp_path, split)] for split in SPLITS]
+    assert [len(names) for names in folders] == [6, 2, 2]
+    assert sorted(name for names in folders for name in set(names)) == list("abcde")
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([("sub-0.nii", "a", "train"), ("sub-1.nii", "A ", "test")], "both test and train"),
+        ([("sub-0.nii", "a", "train"), ("./sub-0.nii", "b", "test")], "both test and train"),
+        ([("sub-0.nii", "a", "val")], "Choose from"),
+        ([("sub-0.nii", "a", "test")], "no scan is in the train split"),
+        ([("gone.nii", "a", "train")], "gone.nii"),
+    ],
+)
+def test_a_bad_manifest_is_refused(tmp_path, rows, message):
+    write_subjects(tmp_path, 2, shape=(4, 4, 4))
+    write_manifest(tmp_path, rows)
+    with pytest.raises(Refusal, match=message):
+        list_scans(tmp_path, "train")
+
+
+@pytest.mark.parametrize(("count", "message"), [(0, "no scan"), (1, "one subject")])
+def test_too_few_subjects_are_refused(tmp_path, count, message):
+    with pytest.raises(Refusal, match=message):
+        list_scans(write_subjects(tmp_path, count, shape=(4, 4, 4)), "train")
+
+
+@pytest.mark.parametrize(("gibibytes", "expected"), [(48, (8, 64)), (16, (4, 64)), (4, (2, 48)), (1.2, (2, 16))])
+def test_the_batch_shrinks_to_the_free_memory_and_says_so(caplog, gibibytes, expected):
+    with caplog.at_level(logging.WARNING):
+        fitted = fit_batch(8, 64, 64, torch.device("cpu"), int(gibibytes * 2**30))
+    assert (fitted["batch_size"], fitted["patch_size"]) == expected
+    assert (f"batches of {expected[0]} × {expected[1]}³" in caplog.text) == (expected != (8, 64))
