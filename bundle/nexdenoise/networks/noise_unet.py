@@ -17,11 +17,13 @@ from nexdenoise.physics.slabs import voxelwise
 DETAIL, PHASE_DEFICIT, NOISE, SIGNAL_LEVEL, RICIAN_FLOOR = range(5)
 
 
-def _fold(volume: Tensor) -> Tensor:
-    """Move each 2³ block of voxels into channels: (b, c, x, y, z) to (b, x/2, y/2, z/2, c, 8)."""
-    b, c, x, y, z = volume.shape
-    blocks = volume.reshape(b, c, x // 2, 2, y // 2, 2, z // 2, 2).permute(0, 2, 4, 6, 1, 3, 5, 7)
-    return blocks.reshape(b, x // 2, y // 2, z // 2, c, 8)
+def _block_kernel() -> Tensor:
+    """A fixed convolution that reads 2³ blocks: each voxel of three channels, the noise's Haar bands, and the floor."""
+    pair = cosine_basis(2)
+    each_voxel, haar_bands = torch.eye(8), torch.kron(torch.kron(pair, pair), pair)
+    return torch.block_diag(each_voxel, each_voxel, haar_bands, each_voxel, torch.full((1, 8), 1 / 8)).view(
+        -1, 5, 2, 2, 2
+    )
 
 
 def _unfold(volume: Tensor) -> Tensor:
@@ -70,12 +72,11 @@ class NoiseUNet(DenoisingNetwork):
 
     def __init__(self, width: int = 48, coarse_width: int = 64, blocks: int = 2) -> None:
         super().__init__(width=width, coarse_width=coarse_width, blocks=blocks)
-        self.receptive_radius = 11 + 16 * blocks
+        self.receptive_radius = 13 + 16 * blocks
         self.bytes_per_voxel = 60 + 3 * width
         self.noise_level = NoiseLevelNet()
-        pair = cosine_basis(2)
-        self.haar: Tensor
-        self.register_buffer("haar", torch.kron(torch.kron(pair, pair), pair), persistent=False)
+        self.block_kernel: Tensor
+        self.register_buffer("block_kernel", _block_kernel(), persistent=False)
         self.stem = nn.Conv3d(20, width, 3, padding=1)
         self.context = nn.Sequential(
             nn.Conv3d(12, 32, 3, padding=1), nn.ReLU(inplace=True), nn.Conv3d(32, width, 3, padding=1)
@@ -99,18 +100,12 @@ class NoiseUNet(DenoisingNetwork):
 
     def _first_features(self, image: Tensor) -> Tensor:
         """The image's features at half resolution, each scaled by what the noise and the signal are like around it."""
-        blocks = _fold(image)
-        detail_and_deficit, noise, level, floor = (
-            blocks[..., :2, :],
-            blocks[..., 2, :],
-            blocks[..., 3, :],
-            blocks[..., 4, :],
-        )
-        # The noise in each Haar band tells its strength and its correlation along each axis.
-        spectrum = (noise @ self.haar.T).abs()
-        conditions = torch.stack([level.mean(-1), level.amin(-1), floor.mean(-1), spectrum.mean(-1)], -1)
+        blocks = functional.conv3d(image, self.block_kernel, stride=2).permute(0, 2, 3, 4, 1)
+        detail_and_deficit, noise, level, floor = blocks.split([16, 8, 8, 1], -1)
+        spectrum = noise.abs()  # tells the noise's strength, and its correlation along each axis
+        conditions = torch.stack([level.mean(-1), level.amin(-1), floor[..., 0], spectrum.mean(-1)], -1)
         pooled = functional.avg_pool3d(torch.cat([spectrum, conditions], -1).permute(0, 4, 1, 2, 3).float(), 2)
-        features = self.stem(torch.cat([detail_and_deficit.flatten(4), conditions], -1).permute(0, 4, 1, 2, 3))
+        features = self.stem(torch.cat([detail_and_deficit, conditions], -1).permute(0, 4, 1, 2, 3))
         return features * functional.interpolate(1 + self.context(pooled), scale_factor=2.0)
 
     def encode(self, repeats: Tensor, inside: Tensor | None = None, with_phase: bool = False) -> Encoding:

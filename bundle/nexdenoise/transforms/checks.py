@@ -42,7 +42,7 @@ class CheckKindd(Transform):
 
 
 class CheckRepeatsd(Transform):
-    """Refuse scaled volumes that are copies of each other, have moved, or differ in contrast. Keeps the `motion` seen."""
+    """Refuse scaled volumes that are copies, have moved, or differ in contrast. Keeps the `motion` seen."""
 
     def __call__(self, data: Mapping[str, Any]) -> Data:
         repeats, changes = data["image"], []
