@@ -1,9 +1,12 @@
+import logging
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+import time
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -81,7 +84,12 @@ def test_inspect_shows_scans_and_what_was_passed_over(run, tmp_path):
         ("denoise a.nii --output b.nii --phase-units degrees --ignore-phase", "contradicts"),
         ("denoise a.nii a.nii --output b.nii", "twice"),
         ("denoise gone.nii --output b.nii", "gone.nii"),
+        ("denoise a.nii --output b.nii --noise-map b.nii.gz", "both --output and --noise-map"),
+        ("denoise a.nii --output b.nii --report b.html --each", "--report or --each"),
         ("inspect gone", "gone"),
+        ("finetune a.nii --output b.pt", "one repeat"),
+        ("finetune a.nii --output b.nii", ".pt"),
+        ("finetune a.nii --output b.pt --minutes 0", "positive number"),
     ],
 )
 def test_a_refusal_is_one_line_on_stderr_and_no_file(run, tmp_path, line, cause):
@@ -110,17 +118,47 @@ def test_help_names_every_unit_and_format_and_version_is_the_package_s(run, monk
     assert run("--version") == (0, f"nexdenoise {nexdenoise.__version__}\n", "")
 
 
-def test_demo_reports_both_scores(run, monkeypatch):
-    def run_demo(output, overwrite):
-        return SimpleNamespace(psnr_before=20.04, psnr_after=31.26, picture=output / f"{overwrite}.png")
+@pytest.fixture
+def finetunings(monkeypatch, tmp_path):
+    """Stands in for the training, which takes a fifth of a second here; lists what it was given."""
+    given = []
 
-    monkeypatch.setitem(sys.modules, "nexdenoise.demo", SimpleNamespace(run_demo=run_demo))
-    assert run("demo --output d --overwrite") == (0, "PSNR before: 20.0 dB, after: 31.3 dB. See d/True.png\n", "")
+    class Outcome:
+        def __str__(self):
+            return "Kept the new weights."
+
+    def finetune(*arguments):
+        given.append(arguments)
+        log = logging.getLogger("nexdenoise.finetuning.judge")
+        log.info("%d%% of the time.", 50)
+        time.sleep(0.2)
+        log.info("%s Wrote %s.", Outcome(), arguments[1])
+        return Outcome()
+
+    monkeypatch.setitem(sys.modules, "nexdenoise.finetuning.run", SimpleNamespace(finetune=finetune))
+    monkeypatch.setitem(sys.modules, "nexdenoise.finetuning.judge", SimpleNamespace(Outcome=Outcome))
+    save_nifti(tmp_path / "pair.nii", levels(repeats=2))
+    return given
+
+
+def test_finetune_passes_its_options_on_and_states_the_outcome_once(run, finetunings, tmp_path):
+    (tmp_path / "b.pt").write_text("old")
+    before = time.monotonic()
+    said = run("finetune pair.nii --output b.pt --minutes 2.5 --model start.pt --device cpu --overwrite")
+    assert said == (0, "Kept the new weights.\nWrote b.pt\n", "50% of the time.\n")
+    (((scan,), output, minutes, started, model, device),) = finetunings
+    assert (scan.name, str(output), minutes, model, device) == ("pair", "b.pt", 2.5, "start.pt", "cpu")
+    assert before <= started <= time.monotonic() - 0.2 and not logging.getLogger("nexdenoise").handlers
 
 
 @pytest.mark.parametrize(
     ("line", "unwanted"),
-    [("--help", {"numpy", "torch"}), ("denoise a.nii --output a.nii", {"torch", "pydicom.dataset", "itk"})],
+    [
+        ("--help", {"numpy", "torch"}),
+        ("denoise a.nii --output a.nii", {"torch", "pydicom.dataset", "itk", "nexdenoise.report"}),
+        ("denoise a.nii --output b.nii --noise-map a.nii --report b.html", {"torch"}),
+        ("finetune a.nii --output b.pt", {"torch"}),
+    ],
 )
 def test_help_and_refusals_import_nothing_heavy(tmp_path, line, unwanted):
     save_nifti(tmp_path / "a.nii", levels())
@@ -130,16 +168,30 @@ def test_help_and_refusals_import_nothing_heavy(tmp_path, line, unwanted):
     assert "nexdenoise.cli" in imported and not imported & unwanted
 
 
-def test_a_terminal_shows_progress(run, tmp_path, monkeypatch):
-    save_nifti(tmp_path / "a.nii", levels())
+@contextmanager
+def on_a_terminal(monkeypatch):
+    """Gives a buffer that, afterwards, holds what standard error showed."""
     screen, terminal = pty.openpty()
+    shown = bytearray()
     with os.fdopen(terminal, "w") as stderr, monkeypatch.context() as patch:
         patch.setattr(sys, "stderr", stderr)
         patch.setattr("tqdm.std._screen_shape_wrapper", lambda: lambda file: (80, 24))
-        assert run("denoise a.nii --output b.nii")[0] == 0
-    shown = b""
+        yield shown
     with suppress(OSError):  # the end of what a closed terminal held
         while chunk := os.read(screen, 4096):
             shown += chunk
     os.close(screen)
+
+
+def test_a_terminal_shows_progress(run, tmp_path, monkeypatch):
+    save_nifti(tmp_path / "a.nii", levels())
+    with on_a_terminal(monkeypatch) as shown:
+        assert run("denoise a.nii --output b.nii")[0] == 0
     assert b"Scan 1 of 1: 100%" in shown
+
+
+def test_a_terminal_shows_the_time_that_fine_tuning_has_spent(run, finetunings, monkeypatch):
+    with on_a_terminal(monkeypatch) as shown:
+        assert run("finetune pair.nii --output b.pt --minutes 0.05")[0] == 0
+    shares = [int(share) for share in re.findall(rb"Fine-tuning: +(\d+)%", shown)]
+    assert shares == sorted(shares) and shares[-1] > 0 and b"50% of the time." in shown

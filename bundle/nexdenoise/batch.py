@@ -1,21 +1,25 @@
 """Denoise every scan among some files and folders: the one driver behind the command and the bundle's workflow."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io import FoundScan, PassedOver, ReadOptions, Refused, find_scans, write_image
-from nexdenoise.io.destinations import Destinations, already_exists
+from nexdenoise.io.destinations import Destinations, Output, check_apart
 from nexdenoise.io.guards import reading
 from nexdenoise.io.options import DEFAULT_OPTIONS
-from nexdenoise.io.record import digest_of_files, is_whole, read_record
+from nexdenoise.io.record import digest_of_files
 from nexdenoise.scan import MAX_REPEATS, Scan
+
+if TYPE_CHECKING:
+    from nexdenoise.inference import Pipeline
+    from nexdenoise.report.outputs import NoiseMaps, Reports
 
 
 class ScanDenoiser(Protocol):
@@ -35,6 +39,8 @@ class Result(NamedTuple):
     scan: FoundScan
     path: Path
     is_new: bool  # False where an earlier run had already made it
+    written: tuple[Path, ...]  # by this run, among the result, its noise map and its report
+    kept: tuple[Path, ...]
 
 
 @dataclass
@@ -61,6 +67,8 @@ def denoise_files(
     overwrite: bool = False,
     read_options: ReadOptions = DEFAULT_OPTIONS,
     complex_output: bool = False,
+    noise_map: Path | None = None,
+    report: Path | None = None,
     on_progress: Callable[[Progress], None] = lambda progress: None,
     on_result: Callable[[Result], None] = lambda result: None,
 ) -> Summary:
@@ -68,25 +76,30 @@ def denoise_files(
 
     `denoiser` may be a function that makes one: it is then not called until a scan has been read, so bad input is
     refused without loading a model. `complex_output` and `read_options.each` must be what the denoiser was given.
+    `noise_map` and `report` are each a file or a folder, like `output`, and need the denoiser to be a Pipeline.
 
     With a folder as `output`, a refused scan is listed in the summary and the rest go on. Any other refusal is raised.
     """
     destinations = Destinations(Path(output), format, complex_output, overwrite)
+    if report is not None and read_options.each:
+        raise Refusal(f"{report}: a report shows one image, and --each makes a series. Leave out --report or --each.")
+    extras = _extras(noise_map, report, overwrite)
     survey = find_scans(inputs, read_options)
     survey.require_scans()
-    if destinations.is_one_file:
-        survey.only_scan("Name a folder as --output, or give --as-repeats if they are repeats of one scan.")
-    destinations.protect_inputs(survey)
+    for named in (destinations, *extras):
+        if named.is_one_file:
+            survey.only_scan(f"Name a folder as {named.option}, or give --as-repeats if they are repeats of one scan.")
+        named.protect_inputs(survey)
     get_denoiser = _made_once(denoiser)
     summary = Summary(refused=list(survey.refused), unused_images=survey.unused_images)
     for index, scan in enumerate(survey.scans):
 
-        def report(done: int, total: int, index: int = index) -> None:
+        def progress(done: int, total: int, index: int = index) -> None:
             on_progress(Progress(index, len(survey.scans), done / max(total, 1)))
 
-        report(0, 1)
+        progress(0, 1)
         try:
-            summary.results.append(_denoise_scan(scan, destinations, get_denoiser, report))
+            summary.results.append(_denoise_scan(scan, destinations, extras, get_denoiser, progress))
         except _NoDenoiser as error:
             raise Refusal(str(error)) from None
         except Refusal as refusal:
@@ -97,6 +110,15 @@ def denoise_files(
         else:
             on_result(summary.results[-1])
     return summary
+
+
+def _extras(noise_map: Path | None, report: Path | None, overwrite: bool) -> "list[NoiseMaps | Reports]":
+    if noise_map is None and report is None:
+        return []
+    from nexdenoise.report.outputs import NoiseMaps, Reports
+
+    asked: list[tuple[type[NoiseMaps | Reports], Path | None]] = [(NoiseMaps, noise_map), (Reports, report)]
+    return [kind(Path(path), overwrite) for kind, path in asked if path is not None]
 
 
 def _made_once(denoiser: ScanDenoiser | Callable[[], ScanDenoiser]) -> Callable[[], ScanDenoiser]:
@@ -115,8 +137,9 @@ def _made_once(denoiser: ScanDenoiser | Callable[[], ScanDenoiser]) -> Callable[
 def _denoise_scan(
     found: FoundScan,
     destinations: Destinations,
+    extras: "list[NoiseMaps | Reports]",
     get_denoiser: Callable[[], ScanDenoiser],
-    report: Callable[[int, int], None],
+    progress: Callable[[int, int], None],
 ) -> Result:
     source = found.sources[0]
     if found.repeat_count > MAX_REPEATS and not found.options.each:
@@ -124,22 +147,53 @@ def _denoise_scan(
             f"{source}: {found.repeat_count} repeats, and the limit is {MAX_REPEATS}. "
             "Give fewer, or --each to denoise every volume on its own."
         )
-    path = destinations.path_for(found)
-    origin = _origin(found, with_checksum=not destinations.is_one_file)
-    if path.exists() and not destinations.overwrite:
-        _check_up_to_date(path, origin, get_denoiser)
-        return Result(found, path, is_new=False)
+    paths: dict[Output, Path] = {output: output.path_for(found) for output in (destinations, *extras)}
+    check_apart(paths)
+    origin = _origin(found, with_checksum=not all(output.is_one_file for output in paths))
+    kept = {output: path for output, path in paths.items() if path.exists() and not output.overwrite}
+    for output, path in kept.items():
+        output.check_up_to_date(path, origin, lambda: get_denoiser().provenance)
+    due = {output: path for output, path in paths.items() if output not in kept}
     try:
-        scan = found.load()
-        denoiser = get_denoiser()
-        try:
-            image = denoiser(scan, report)
-        except Refusal as refusal:
-            raise Refusal(f"{source}: {refusal}") from None
-        write_image(scan, image, path, {**denoiser.provenance, **origin})
+        if due:
+            scan = found.load()
+            due_extras = {extra: due[extra] for extra in extras if extra in due}
+            _make(scan, get_denoiser(), due.get(destinations), due_extras, origin, progress)
     except MemoryError:
         raise Refusal(f"{source}: not enough memory for {found.description}. Crop it, or free some memory.") from None
-    return Result(found, path, is_new=True)
+    return Result(found, paths[destinations], destinations in due, tuple(due.values()), tuple(kept.values()))
+
+
+def _make(
+    scan: Scan,
+    denoiser: ScanDenoiser,
+    result: Path | None,
+    extras: "Mapping[NoiseMaps | Reports, Path]",
+    origin: Mapping[str, Any],
+    progress: Callable[[int, int], None],
+) -> None:
+    """Write all of these files or none: the extras keep their hidden names until the result is written too."""
+    try:
+        if extras:
+            from nexdenoise.report.assessed import assess_scan
+
+            with_gain = any(extra.shows_gain for extra in extras)
+            assessment = assess_scan(cast("Pipeline", denoiser), scan, with_gain, progress)
+        image = assessment.image if extras else denoiser(scan, progress)
+    except Refusal as refusal:
+        raise Refusal(f"{scan.sources[0]}: {refusal}") from None
+    provenance = {**denoiser.provenance, **origin}
+    with ExitStack() as renames:
+        for extra, path in extras.items():
+            try:
+                extra.stage(renames, path, scan, assessment, provenance)
+            except OSError as error:
+                raise Refusal(
+                    f"{path}: cannot be written ({error.strerror or error}). "
+                    f"Free some space or choose another {extra.option}."
+                ) from error
+        if result is not None:
+            write_image(scan, image, result, provenance)
 
 
 def _origin(scan: FoundScan, with_checksum: bool) -> dict[str, Any]:
@@ -154,14 +208,3 @@ def _origin(scan: FoundScan, with_checksum: bool) -> dict[str, Any]:
         with reading(scan.sources[0], "an image"):
             origin["sha256"] = digest_of_files(scan.sources + scan.sidecars)
     return {"input": origin}
-
-
-def _check_up_to_date(path: Path, origin: dict[str, Any], get_denoiser: Callable[[], ScanDenoiser]) -> None:
-    record = read_record(path) or {}
-    if not is_whole(path, record):
-        raise already_exists(path, ", but has been changed or cut short")
-    if record.get("input") != origin["input"]:
-        raise already_exists(path, ", made from other input")
-    provenance = json.loads(json.dumps(get_denoiser().provenance))
-    if any(record.get(key) != value for key, value in provenance.items()):
-        raise already_exists(path, ", made with other weights, options or version")

@@ -3,15 +3,18 @@
 import argparse
 import importlib
 import io
-import math
+import logging
 import os
 import signal
 import sys
+import threading
+import time
 from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
+from nexdenoise.arguments import make_parser
 from nexdenoise.errors import Refusal
 
 if TYPE_CHECKING:
@@ -19,26 +22,21 @@ if TYPE_CHECKING:
     from nexdenoise.io import ReadOptions
 
 _MOST_LISTED = 5  # files passed over for one reason
-
-
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(allow_abbrev=False, **settings)
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+_BAR = "{desc}{percentage:3.0f}%|{bar}| {elapsed}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    started = time.monotonic()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a file's name need not be printable
-    arguments = _parser().parse_args(argv)
+    arguments = make_parser().parse_args(argv, argparse.Namespace(started=started))
+    run = {"denoise": _denoise, "inspect": _inspect, "demo": _demo, "finetune": _finetune}[arguments.command]
     # Treat a polite kill as Ctrl-C, so that partial files are removed.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         _import_nibabel_alone()
-        status = int(arguments.run(arguments))
+        status = run(arguments)
         sys.stdout.flush()
         return status
     except Refusal as refusal:
@@ -53,72 +51,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
     return 1
-
-
-def _parser() -> argparse.ArgumentParser:
-    import nexdenoise
-
-    parser = _Parser(prog="nexdenoise", description="Remove noise from 3D MRI. For research; not a medical device.")
-    parser.add_argument("--version", action="version", version=f"nexdenoise {nexdenoise.__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-
-    denoise = _add_command(commands, "denoise", "denoise one scan, or every scan in a folder", _denoise)
-    add = denoise.add_argument
-    add("--output", type=_path, required=True, metavar="PATH", help="a .nii, .nii.gz, .nrrd or .mha file, or a folder")
-    add("--model", metavar="NAME_OR_FILE", help="'paper' or your own weights (default: the best shipped model)")
-    add("--complex", action="store_true", help="write complex64 NIfTI instead of the magnitude")
-    add("--strength", type=_strength, default=1.0, metavar="S", help="0 is the aligned average, 1 (default) denoised")
-    add("--format", help="nifti, dicom, nrrd or metaimage, for a folder (default: the input's; nifti for PAR/REC)")
-    add("--device", metavar="D", help="such as cpu or cuda:0 (default: a GPU if there is one)")
-    add("--overwrite", action="store_true", help="replace existing results; inputs are never replaced")
-    _add_input_arguments(denoise)
-
-    _add_input_arguments(_add_command(commands, "inspect", "list the scans found, and what is passed over", _inspect))
-
-    demo = _add_command(commands, "demo", "simulate a knee, denoise it and draw the result", _demo)
-    demo.add_argument("--output", type=_path, required=True, metavar="DIR", help="the folder for images and picture")
-    demo.add_argument("--overwrite", action="store_true", help="replace an earlier demo")
-    return parser
-
-
-def _add_command(commands: Any, name: str, summary: str, run: Any) -> argparse.ArgumentParser:
-    command: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
-    command.set_defaults(run=run)
-    return command
-
-
-def _add_input_arguments(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "inputs",
-        type=_path,
-        nargs="+",
-        metavar="INPUT",
-        help="folders of scans, or the repeats and parts of one scan: DICOM, PAR/REC, NIfTI, NRRD or MetaImage",
-    )
-    add = command.add_argument_group("what the inputs are").add_argument
-    files: dict[str, Any] = {"type": _path, "nargs": "+", "action": "extend", "default": [], "metavar": "FILE"}
-    add("--each", action="store_true", help="a series, not repeats: denoise every volume on its own")
-    add("--as-repeats", action="store_true", help="all the series or files found are repeats of one scan")
-    add("--phase", **files, help="the inputs are magnitudes, and these their phases, in the same order")
-    add("--imaginary", **files, help="the inputs are real parts, and these their imaginary parts, in the same order")
-    add("--phase-units", metavar="UNITS", help="radians, milliradians, degrees, signed-4096 or unsigned-4096")
-    add("--ignore-phase", action="store_true", help="use the magnitude images alone")
-
-
-def _path(text: str) -> Path:
-    if not text:  # an unset shell variable, which Path would take for the current folder
-        raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text)
-
-
-def _strength(text: str) -> float:
-    try:
-        strength = float(text)
-    except ValueError:
-        strength = math.nan
-    if not 0 <= strength <= 1:
-        raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, such as 0.5, not {text!r}")
-    return strength
 
 
 def _import_nibabel_alone() -> None:
@@ -155,17 +87,17 @@ def _denoise(arguments: argparse.Namespace) -> int:
         return load_pipeline(arguments.model, arguments.device, arguments.strength, arguments.complex, arguments.each)
 
     # disable=None draws the bar on a terminal only.
-    with tqdm(total=1, disable=None, leave=False, bar_format="{desc}{percentage:3.0f}%|{bar}| {elapsed}") as bar:
+    with tqdm(total=1, disable=None, leave=False, bar_format=_BAR) as bar:
 
         def show_progress(progress: "Progress") -> None:
             bar.n = (progress.scan + progress.fraction) / progress.scans
             bar.set_description(f"Scan {progress.scan + 1} of {progress.scans}")
 
         def show_result(result: "Result") -> None:
-            if result.is_new:
-                bar.write(f"{result.scan.name}: read {result.scan.description}; wrote {result.path}")
-            else:
-                bar.write(f"{result.scan.name}: already done; kept {result.path}")
+            done = f"read {result.scan.description}" if result.written else "already done"
+            files = {"wrote": result.written, "kept": result.kept}
+            lists = [f"{verb} {', '.join(map(str, paths))}" for verb, paths in files.items() if paths]
+            bar.write(f"{result.scan.name}: {'; '.join([done, *lists])}")
 
         summary = denoise_files(
             arguments.inputs,
@@ -175,6 +107,8 @@ def _denoise(arguments: argparse.Namespace) -> int:
             overwrite=arguments.overwrite,
             read_options=_read_options(arguments),
             complex_output=arguments.complex,
+            noise_map=arguments.noise_map,
+            report=arguments.report,
             on_progress=show_progress,
             on_result=show_result,
         )
@@ -186,7 +120,7 @@ def _show_summary(summary: "Summary") -> None:
     for path, reason in summary.unused_images:
         print(f"Not used: {reason} ({path})")
     if len(summary.results) + len(summary.refused) > 1:
-        written = sum(result.is_new for result in summary.results)
+        written = sum(bool(result.written) for result in summary.results)
         print(f"{written} written, {len(summary.results) - written} already done, {len(summary.refused)} refused")
     sys.stdout.flush()
     for refused in summary.refused:
@@ -227,7 +161,64 @@ def _demo(arguments: argparse.Namespace) -> int:
 
     result = run_demo(arguments.output, arguments.overwrite)
     print(f"PSNR before: {result.psnr_before:.1f} dB, after: {result.psnr_after:.1f} dB. See {result.picture}")
+    print(f"Open the report in a browser: {result.report}")
     return 0
+
+
+def _finetune(arguments: argparse.Namespace) -> int:
+    from nexdenoise.finetuning.inputs import scans_to_learn_from
+
+    output, minutes, started = arguments.output, arguments.minutes, arguments.started
+    scans = scans_to_learn_from(arguments.inputs, output, minutes, arguments.overwrite, _read_options(arguments))
+    with _clock(started, 60 * minutes) as show:
+        from nexdenoise.finetuning.judge import Outcome
+        from nexdenoise.finetuning.run import finetune
+
+        # The outcome is logged for the bundle's users; here it goes to standard output, once.
+        with _log_shown(show, lambda record: not any(isinstance(value, Outcome) for value in record.args or ())):
+            outcome = finetune(scans, output, minutes, started, arguments.model, arguments.device)
+    print(f"{outcome}\nWrote {output}")
+    return 0
+
+
+@contextmanager
+def _clock(started: float, seconds: float) -> Iterator[Callable[[str], None]]:
+    """On a terminal, a bar of the time spent. Gives a function that writes a line above it."""
+    from tqdm import tqdm
+
+    finished = threading.Event()
+    with tqdm(desc="Fine-tuning: ", total=1, disable=None, leave=False, bar_format=_BAR) as bar:
+
+        def tick() -> None:
+            while not finished.wait(min(1, seconds / 100)):
+                bar.n = min(1, (time.monotonic() - started) / seconds)
+                bar.refresh()
+
+        ticker = threading.Thread(target=tick, daemon=True)
+        ticker.start()
+        try:
+            yield lambda line: bar.write(line, file=sys.stderr)
+        finally:
+            finished.set()
+            ticker.join()
+
+
+@contextmanager
+def _log_shown(show: Callable[[str], None], is_wanted: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
+    class Shown(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if is_wanted(record):
+                show(record.getMessage())
+
+    logger, handler = logging.getLogger("nexdenoise"), Shown()
+    previous_level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(previous_level)
 
 
 def _complain(message: object) -> None:

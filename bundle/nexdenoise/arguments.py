@@ -1,0 +1,100 @@
+"""The commands and options of `nexdenoise`, and their help."""
+
+import argparse
+import math
+from pathlib import Path
+from typing import Any, NoReturn
+
+import nexdenoise
+
+_DEVICE_HELP = "such as cpu or cuda:0 (default: a GPU if there is one)"
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="nexdenoise", description="Remove noise from 3D MRI. For research; not a medical device.")
+    parser.add_argument("--version", action="version", version=f"nexdenoise {nexdenoise.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    denoise = _add_command(commands, "denoise", "denoise one scan, or every scan in a folder")
+    add = denoise.add_argument
+    add("--output", type=_path, required=True, metavar="PATH", help="a .nii, .nii.gz, .nrrd or .mha file, or a folder")
+    add("--model", metavar="NAME_OR_FILE", help="'paper' or your own weights (default: the best shipped model)")
+    add("--complex", action="store_true", help="write complex64 NIfTI instead of the magnitude")
+    add("--strength", type=_strength, default=1.0, metavar="S", help="0 is the aligned average, 1 (default) denoised")
+    add("--format", help="nifti, dicom, nrrd or metaimage, for a folder (default: the input's; nifti for PAR/REC)")
+    add("--noise-map", type=_path, metavar="PATH", help="also write the noise's sigma: an image file, or a folder")
+    add("--report", type=_path, metavar="PATH", help="also write a page to check the result: .html, or a folder")
+    add("--device", metavar="D", help=_DEVICE_HELP)
+    add("--overwrite", action="store_true", help="replace existing results; inputs are never replaced")
+    _add_input_arguments(denoise)
+
+    _add_input_arguments(_add_command(commands, "inspect", "list the scans found, and what is passed over"))
+
+    demo = _add_command(commands, "demo", "simulate a knee, denoise it and report on the result")
+    demo.add_argument("--output", type=_path, required=True, metavar="DIR", help="the folder for images and report")
+    demo.add_argument("--overwrite", action="store_true", help="replace an earlier demo")
+
+    finetune = _add_command(commands, "finetune", "adapt the model to your own scans of two or more repeats")
+    add = finetune.add_argument
+    add("--output", type=_path, required=True, metavar="FILE", help="the .pt file to write, for denoise --model")
+    add("--minutes", type=_minutes, default=10.0, metavar="M", help="the time to spend in all (default: 10)")
+    add("--model", metavar="START", help="the weights to start from (default: the best shipped model)")
+    add("--device", metavar="D", help=_DEVICE_HELP)
+    add("--overwrite", action="store_true", help="replace an existing --output")
+    _add_input_arguments(finetune)
+    return parser
+
+
+def _add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+
+
+def _add_input_arguments(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "inputs",
+        type=_path,
+        nargs="+",
+        metavar="INPUT",
+        help="folders of scans, or the repeats and parts of one scan: DICOM, PAR/REC, NIfTI, NRRD or MetaImage",
+    )
+    add = command.add_argument_group("what the inputs are").add_argument
+    files: dict[str, Any] = {"type": _path, "nargs": "+", "action": "extend", "default": [], "metavar": "FILE"}
+    add("--each", action="store_true", help="a series, not repeats: denoise every volume on its own")
+    add("--as-repeats", action="store_true", help="all the series or files found are repeats of one scan")
+    add("--phase", **files, help="the inputs are magnitudes, and these their phases, in the same order")
+    add("--imaginary", **files, help="the inputs are real parts, and these their imaginary parts, in the same order")
+    add("--phase-units", metavar="UNITS", help="radians, milliradians, degrees, signed-4096 or unsigned-4096")
+    add("--ignore-phase", action="store_true", help="use the magnitude images alone")
+
+
+def _path(text: str) -> Path:
+    if not text:  # an unset shell variable, which Path would take for the current folder
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text)
+
+
+def _strength(text: str) -> float:
+    if not 0 <= (strength := _number(text)) <= 1:
+        raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, such as 0.5, not {text!r}")
+    return strength
+
+
+def _minutes(text: str) -> float:
+    if not 0 < (minutes := _number(text)) < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a positive number, such as 10, not {text!r}")
+    return minutes
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

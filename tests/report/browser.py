@@ -1,0 +1,103 @@
+"""Drive headless Chromium through its DevTools pipe, and read what is really on its screen."""
+
+import base64
+import io
+import json
+import os
+import select
+import signal
+import subprocess
+
+import numpy as np
+from PIL import Image
+
+FLAGS = (
+    "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+    "--disable-component-update", "--disable-sync", "--disable-dev-shm-usage", "--hide-scrollbars",
+    "--force-color-profile=srgb", "--remote-debugging-pipe",
+)  # fmt: skip
+PATIENCE = 60  # seconds
+
+
+class Browser:
+    def __init__(self, program, profile, size=(1000, 1700)):
+        flags = [*FLAGS, f"--user-data-dir={profile}", *["--no-sandbox"] * (os.geteuid() == 0)]
+        # Chromium reads commands from descriptor 3, and answers on 4.
+        command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", program, *flags, "about:blank"]
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True
+        )
+        self.unread, self.events, self.calls, self.tab = b"", [], 0, {}
+        target = self.call("Target.createTarget", url="about:blank")
+        self.tab = self.call("Target.attachToTarget", **target, flatten=True)
+        for domain in ("Page", "Log", "Runtime", "Network"):
+            self.call(f"{domain}.enable")
+        self.resize(*size)
+
+    def close(self):
+        with self.process:
+            os.killpg(self.process.pid, signal.SIGKILL)
+
+    def resize(self, width, height):
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+
+    def receive(self):
+        while b"\0" not in self.unread:
+            assert select.select([self.process.stdout], [], [], PATIENCE)[0], "Chromium does not answer"
+            chunk = self.process.stdout.read(1 << 20)
+            assert chunk, "Chromium has ended"
+            self.unread += chunk
+        text, _, self.unread = self.unread.partition(b"\0")
+        message = json.loads(text)
+        if "method" in message:
+            self.events.append(message)
+        return message
+
+    def call(self, method, **params):
+        self.calls += 1
+        request = {"id": self.calls, "method": method, "params": params, **self.tab}
+        self.process.stdin.write(json.dumps(request).encode() + b"\0")
+        while (message := self.receive()).get("id") != self.calls:
+            pass
+        assert "result" in message, message
+        return message["result"]
+
+    def seen(self, *methods):
+        return [event["params"] for event in self.events if event["method"] in methods]
+
+    def open(self, path):
+        self.events.clear()
+        self.call("Page.navigate", url=path.as_uri())
+        while not self.seen("Page.loadEventFired"):
+            self.receive()
+        self.evaluate("ready")
+
+    def evaluate(self, expression):
+        answer = self.call("Runtime.evaluate", expression=expression, awaitPromise=True, returnByValue=True)
+        assert "exceptionDetails" not in answer, answer
+        return answer["result"].get("value")
+
+    def on(self, selector, function):
+        return self.evaluate(f"({function})(document.querySelector({json.dumps(selector)}))")
+
+    def text(self, selector):
+        return self.on(selector, "element => element.innerText")
+
+    def box(self, selector):
+        return self.on(selector, "element => element.getBoundingClientRect().toJSON()")
+
+    def slide(self, selector, value):
+        self.on(selector, f"input => {{ input.value = {value}; input.dispatchEvent(new Event('input')); }}")
+
+    def click(self, selector, across=0.5, down=0.5):
+        box = self.box(selector)
+        place = {"x": box["x"] + across * box["width"], "y": box["y"] + down * box["height"]}
+        for kind, buttons in (("mousePressed", 1), ("mouseReleased", 0)):
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", buttons=buttons, clickCount=1, **place)
+
+    def pixels(self, selector):
+        """(row, column, colour), from a screenshot."""
+        box = self.box(selector)
+        clip = {side: round(box[side]) for side in ("x", "y", "width", "height")}
+        shot = self.call("Page.captureScreenshot", clip={**clip, "scale": 1}, optimizeForSpeed=True)
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(shot["data"]))).convert("RGB")).astype(int)
