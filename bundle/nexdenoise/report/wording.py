@@ -64,7 +64,7 @@ def cautions(orientation: Orientation, blocks: list[Block]) -> list[str]:
     if orientation.shear_degrees >= _LEAST_DEGREES:
         notes.append(f"Its voxel axes are sheared by {orientation.shear_degrees:.0f}°, but are drawn at right angles.")
     if len(blocks) > 1:
-        gaps = ", ".join(f"1 in {block.picked[0].step}" for block in blocks)
+        gaps = " or ".join(f"1 in {gap}" for gap in sorted({block.picked[0].step for block in blocks}))
         skip = max(block.picked[1].step for block in blocks)
         within = "Each has all its voxels" if skip == 1 else f"The largest have 1 in {skip} rows and columns"
         notes.append(
