@@ -1,4 +1,4 @@
-"""The default model: a U-Net at half resolution that works in units of the local noise."""
+"""The default model: a U-Net that steers the shrinkage of local spectra, in units of the local noise."""
 
 import math
 
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nexdenoise.networks.base import DenoisingNetwork, Encoding
+from nexdenoise.networks.local_spectrum import COEFFICIENTS, LocalSpectrum, log_power, shrinkage_head
 from nexdenoise.networks.noise_level import NoiseLevelNet
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import blur, cosine_basis
@@ -33,12 +34,6 @@ def _unfold(volume: Tensor) -> Tensor:
     return blocks.reshape(b, 2 * x, 2 * y, 2 * z, c // 8).permute(0, 4, 1, 2, 3)
 
 
-def _detail(magnitude: Tensor, level: Tensor, sigma: Tensor) -> Tensor:
-    """Edges reach hundreds of σ in a good scan. The root keeps them in range and leaves the noise linear."""
-    detail = (magnitude - level).div_(sigma)
-    return detail * (1 + detail.square() / 64).sqrt_().rsqrt_()
-
-
 def _phase_deficit(mean: Tensor, phasor: Tensor, magnitude: Tensor, sigma: Tensor) -> Tensor:
     """Added to the detail, this gives the real part, whose noise is Gaussian.
 
@@ -55,7 +50,7 @@ class _Block(nn.Module):
         nn.init.zeros_(self.second.weight)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.second(self.first(features).relu_()).add_(features)
+        return self.second(functional.leaky_relu_(self.first(features), 0.1)).add_(features)
 
 
 def _stage(width: int, blocks: int) -> nn.Sequential:
@@ -65,6 +60,8 @@ def _stage(width: int, blocks: int) -> nn.Sequential:
 class NoiseUNet(DenoisingNetwork):
     """(batch, 5, x, y, z) from `encode` to (batch, 1, x, y, z): what to add to the mean's magnitude, in σ.
 
+    The U-Net says how much of each coefficient of the local spectrum is noise, twice: the first result is a pilot
+    whose cleaner spectrum informs the second. It also adds a correction of its own, such as for the Rician bias.
     Each stage has `blocks` residual blocks: two stages at half resolution, and one between them at a quarter.
     """
 
@@ -72,41 +69,56 @@ class NoiseUNet(DenoisingNetwork):
 
     def __init__(self, width: int = 48, coarse_width: int = 64, blocks: int = 2) -> None:
         super().__init__(width=width, coarse_width=coarse_width, blocks=blocks)
-        self.receptive_radius = 13 + 16 * blocks
-        self.bytes_per_voxel = 60 + 3 * width
+        self.receptive_radius = 17 + 16 * blocks
+        self.bytes_per_voxel = 170 + 2 * width
         self.noise_level = NoiseLevelNet()
         self.block_kernel: Tensor
         self.register_buffer("block_kernel", _block_kernel(), persistent=False)
         self.stem = nn.Conv3d(20, width, 3, padding=1)
         self.context = nn.Sequential(
-            nn.Conv3d(12, 32, 3, padding=1), nn.ReLU(inplace=True), nn.Conv3d(32, width, 3, padding=1)
+            nn.Conv3d(12, 32, 3, padding=1), nn.LeakyReLU(0.1, inplace=True), nn.Conv3d(32, width, 3, padding=1)
         )
         self.encoder = _stage(width, blocks)
         self.down = nn.Conv3d(width, coarse_width, 2, stride=2)
         self.coarse = _stage(coarse_width, blocks)
         self.up = nn.Conv3d(coarse_width, 8 * width, 1, bias=False)
         self.decoder = _stage(width, blocks)
-        self.head = nn.Conv3d(width, 16, 3, padding=1)
+        self.spectrum = LocalSpectrum()
+        self.read_noisy = nn.Conv3d(COEFFICIENTS, width, 1, bias=False)
+        self.read_pilot = nn.Conv3d(COEFFICIENTS, width, 1, bias=False)
+        self.pilot_shrinkage, self.final_shrinkage = shrinkage_head(width), shrinkage_head(width)
+        self.head = nn.Conv3d(width, 8, 3, padding=1)
         for parameter in (*self.head.parameters(), self.up.weight):
             nn.init.zeros_(parameter)
 
     def forward(self, image: Tensor) -> Tensor:
         x, y, z = image.shape[2], image.shape[3], image.shape[4]
-        features = self.encoder(self._first_features(functional.pad(image, (0, -z % 4, 0, -y % 4, 0, -x % 4))))
+        features, noisy, shift = self._read(functional.pad(image, (0, -z % 4, 0, -y % 4, 0, -x % 4)))
+        coefficients = self.spectrum(noisy)
+        power = log_power(coefficients)
+        features = self.encoder(self.read_noisy(power).add_(features))
         features = features + _unfold(self.up(self.coarse(self.down(features))))
-        output = _unfold(self.head(self.decoder(features)))[:, :, :x, :y, :z].float()
-        # The gate drops the detail outright, so in flat tissue the noise need not pass through the network.
-        return output[:, :1] - output[:, 1:].sigmoid() * image[:, :1]
+        pilot = noisy - self.spectrum.noise(coefficients, self.pilot_shrinkage(features).sub_(power))
+        power = log_power(self.spectrum(2 * pilot))
+        features = self.decoder(self.read_pilot(power).add_(features))
+        noise = self.spectrum.noise(coefficients, self.final_shrinkage(features).sub_(power))
+        return _unfold(self.head(features).float() + shift.float() - noise.float())[:, :, :x, :y, :z]
 
-    def _first_features(self, image: Tensor) -> Tensor:
-        """The image's features at half resolution, each scaled by what the noise and the signal are like around it."""
+    def _read(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """At half resolution: the first features, the image to shrink, and how far that lies from the magnitude."""
         blocks = functional.conv3d(image, self.block_kernel, stride=2).permute(0, 2, 3, 4, 1)
-        detail_and_deficit, noise, level, floor = blocks.split([16, 8, 8, 1], -1)
-        spectrum = noise.abs()  # tells the noise's strength, and its correlation along each axis
-        conditions = torch.stack([level.mean(-1), level.amin(-1), floor[..., 0], spectrum.mean(-1)], -1)
-        pooled = functional.avg_pool3d(torch.cat([spectrum, conditions], -1).permute(0, 4, 1, 2, 3).float(), 2)
-        features = self.stem(torch.cat([detail_and_deficit, conditions], -1).permute(0, 4, 1, 2, 3))
-        return features * functional.interpolate(1 + self.context(pooled), scale_factor=2.0)
+        detail, deficit, noise, level, floor = blocks.split([8, 8, 8, 8, 1], -1)
+        # The real part is the better image only below an SNR of about 5. Above, the magnitude is as good and safer.
+        shift = deficit * ((level - 0.9) * 2).clamp(0, 1)
+        # Edges reach hundreds of σ in a good scan. The root keeps them in range and leaves the noise linear.
+        compressed = detail * (1 + detail.square() / 16).sqrt().rsqrt()
+        # The constants centre these, since inputs with a large mean drive units out of use.
+        bands = noise.abs() - 0.6  # the noise's strength, and its correlation along each axis
+        conditions = torch.stack([level.mean(-1) - 1, level.amin(-1) - 1, floor[..., 0] - 0.4, bands.mean(-1)], -1)
+        pooled = functional.avg_pool3d(torch.cat([bands, conditions], -1).permute(0, 4, 1, 2, 3).float(), 2)
+        features = self.stem(torch.cat([compressed, deficit, conditions], -1).permute(0, 4, 1, 2, 3))
+        features = features * functional.interpolate(1 + self.context(pooled), scale_factor=2.0)
+        return features, (detail + shift).permute(0, 4, 1, 2, 3), shift.permute(0, 4, 1, 2, 3)
 
     def encode(self, repeats: Tensor, inside: Tensor | None = None, with_phase: bool = False) -> Encoding:
         count = len(repeats)
@@ -125,7 +137,7 @@ class NoiseUNet(DenoisingNetwork):
         magnitude = voxelwise(modulus, mean)
         level = blur(magnitude, 2.0, inside)
         channels = sigma.new_zeros((5, *sigma.shape))
-        voxelwise(_detail, magnitude, level, sigma, out=channels[DETAIL])
+        torch.sub(magnitude, level, out=channels[DETAIL]).div_(sigma)
         if phasor is None:
             channels[RICIAN_FLOOR] = 1 + math.log2(count) / 2
             level /= math.sqrt(count)  # the Rician bias follows the SNR of one repeat

@@ -50,6 +50,9 @@ class ConvMuon(Optimizer):
                 if weight.ndim > 1:
                     matrix = gradient.lerp(mean, group["momentum"]).flatten(1)
                     update = _orthogonalise(matrix).reshape(weight.shape) * max(1, len(matrix) / matrix.shape[1]) ** 0.5
+                    if weight[0, 0].numel() > 1:
+                        # All taps see nearly the same smooth input, so a full step along their mean kills ReLUs.
+                        update -= 0.8 * update.mean((2, 3, 4), keepdim=True)
                     weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
                 else:
                     square = state.setdefault("square", torch.zeros_like(weight)).lerp_(gradient.square(), 0.01)
