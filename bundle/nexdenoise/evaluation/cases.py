@@ -4,6 +4,7 @@ import csv
 import logging
 import zlib
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -22,6 +23,7 @@ from nexdenoise.inference import Pipeline
 from nexdenoise.io.atomic import atomic_path
 from nexdenoise.physics.simulate import seeded
 from nexdenoise.scan import Scan
+from nexdenoise.training import ranks
 from nexdenoise.training.datasets import Item, Step, prepare
 
 _log = logging.getLogger(__name__)
@@ -80,7 +82,10 @@ def score(image: Tensor, reference: Tensor) -> dict[str, float]:
 
 
 class ScoreTable:
-    """Write metrics.csv: for each case, a row for the repeats' average and a row for the denoised image."""
+    """Write metrics.csv: for each case, a row for the repeats' average and a row for the denoised image.
+
+    With several ranks, the first writes the rows of all.
+    """
 
     def __init__(self, folder: str) -> None:
         self.path = Path(folder, "metrics.csv")
@@ -101,6 +106,11 @@ class ScoreTable:
             _log.info("%s: 3D PSNR %.2f → %.2f dB", name, self.rows[-2]["psnr_3d"], self.rows[-1]["psnr_3d"])
 
     def _write(self, engine: Engine) -> None:
+        shares = [zip(rows[::2], rows[1::2], strict=True) for rows in ranks.gather(self.rows)]
+        if ranks.rank() > 0:
+            return
+        # The cases were dealt to the ranks in turn.
+        self.rows = [row for turn in zip_longest(*shares, fillvalue=()) for case in turn for row in case]
         with atomic_path(self.path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
             table = csv.DictWriter(file, list(self.rows[0]))
             table.writeheader()

@@ -15,8 +15,17 @@ from nexdenoise.inference.weights import find_weights, load_network, save_weight
 from nexdenoise.io.atomic import atomic_path
 from nexdenoise.networks import DenoisingNetwork
 from nexdenoise.networks.base import WEIGHTS_FORMAT
+from nexdenoise.training import ranks
+from nexdenoise.training.draws import Draws
 
 _log = logging.getLogger(__name__)
+
+
+def run_folder(folder: str, shipped_folder: str) -> str:
+    """`folder`, checked before any handler writes there."""
+    if Path(folder).resolve() == Path(shipped_folder).resolve():
+        raise Refusal(f"{folder}: the shipped weights are there. Choose another --output_dir.")
+    return folder
 
 
 class Checkpoints:
@@ -24,12 +33,12 @@ class Checkpoints:
 
     A run resumes by itself if `folder` holds a checkpoint of the same `recipe`. A new run starts from
     `initial_weights`, if given. Attach this last, so that it saves after the schedule has stepped.
+    With several ranks, all read and the first writes.
     """
 
     def __init__(
         self,
         folder: str,
-        shipped_folder: str,
         network: DenoisingNetwork,
         optimizer: torch.optim.Optimizer,
         scheduler: torch.optim.lr_scheduler.LRScheduler,
@@ -39,8 +48,6 @@ class Checkpoints:
         every_seconds: float = 60.0,
     ) -> None:
         self.checkpoint, self.best = Path(folder, "checkpoint.pt"), Path(folder, "model.pt")
-        if Path(folder).resolve() == Path(shipped_folder).resolve():
-            raise Refusal(f"{folder}: the shipped weights are there. Choose another --output_dir.")
         if self.best.exists() and not self.checkpoint.exists():
             raise Refusal(f"{self.best}: exists, and no checkpoint says how to go on. Choose another --output_dir.")
         self.network, self.evaluator, self.initial_weights = network, evaluator, initial_weights
@@ -48,15 +55,20 @@ class Checkpoints:
         self.recipe = {**recipe, "network": bytes(network.description.tolist()).decode()}
         self.every_seconds, self.saved_at = every_seconds, time.monotonic()
         self.best_score = -float("inf")
+        self.draws = Draws()
 
     def attach(self, engine: Engine) -> None:
+        self.draws.attach(engine)
         engine.add_event_handler(Events.STARTED, self._start)
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._save_when_due)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
         self.evaluator.add_event_handler(Events.COMPLETED, self._keep_if_best)
 
     def _start(self, engine: Engine) -> None:
-        if self.checkpoint.exists():
+        seen = ranks.gather(self.checkpoint.exists())
+        if any(seen) != all(seen):
+            raise Refusal(f"{self.checkpoint}: only some machines have it. Put --output_dir on a disk that all share.")
+        if all(seen):
             self._resume(engine)
             return
         if self.initial_weights:
@@ -72,9 +84,10 @@ class Checkpoints:
             raise Refusal(f"{self.checkpoint}: that run had another {changed[0]}. Choose another --output_dir.")
         for name, part in self.parts.items():
             part.load_state_dict(saved[name])
-        torch.set_rng_state(saved["random"])
+        if ranks.rank() < len(saved.get("draws", ())):  # a rank that is new to the run keeps its own seed
+            self.draws.resume(saved["draws"][ranks.rank()])
         self.best_score = saved["best_score"]
-        # The batch size follows the free memory, so an epoch may now have another number of steps.
+        # With other free memory or other ranks, an epoch may now have another number of steps.
         length = engine.state.epoch_length or 1
         engine.state.iteration = saved["iteration"] * length // saved["epoch_length"]
         engine.state.epoch = engine.state.iteration // length
@@ -85,26 +98,28 @@ class Checkpoints:
     def _save_when_due(self, engine: Engine) -> None:
         # An epoch's last step is saved only after its validation, which a resumed run would otherwise skip.
         within_epoch = engine.state.iteration % (engine.state.epoch_length or 1)
-        if within_epoch and time.monotonic() - self.saved_at >= self.every_seconds:
+        if within_epoch and any(ranks.gather(time.monotonic() - self.saved_at >= self.every_seconds)):
             self._save(engine)
 
     def _save(self, engine: Engine) -> None:
-        state = {name: part.state_dict() for name, part in self.parts.items()}
-        state.update(
-            format=WEIGHTS_FORMAT, recipe=self.recipe, random=torch.get_rng_state(), best_score=self.best_score
-        )
-        state.update(iteration=engine.state.iteration, epoch_length=engine.state.epoch_length)
-        self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_path(self.checkpoint) as partial, partial.open("wb") as file:
-            torch.save(state, file)
+        draws = ranks.gather(self.draws.state())
+        if ranks.rank() == 0:
+            state = {name: part.state_dict() for name, part in self.parts.items()}
+            state.update(format=WEIGHTS_FORMAT, recipe=self.recipe, draws=draws, best_score=self.best_score)
+            state.update(iteration=engine.state.iteration, epoch_length=engine.state.epoch_length)
+            with atomic_path(self.checkpoint) as partial, partial.open("wb") as file:
+                torch.save(state, file)
         self.saved_at = time.monotonic()
 
     def _keep_if_best(self, evaluator: Engine) -> None:
         score = float(evaluator.state.metrics[evaluator.state.key_metric_name])  # type: ignore[attr-defined]
-        if score > self.best_score:
+        is_best = score > self.best_score
+        if is_best:
             self.best_score = score
-            save_weights(self.network, self.best)
-        _log.info("Validation score %.5g; the best, %.5g, is in %s.", score, self.best_score, self.best)
+        if ranks.rank() == 0:
+            if is_best:
+                save_weights(self.network, self.best)
+            _log.info("Validation score %.5g; the best, %.5g, is in %s.", score, self.best_score, self.best)
 
 
 class ClipGradients:

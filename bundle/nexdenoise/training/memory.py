@@ -6,6 +6,8 @@ from pathlib import Path
 import psutil
 import torch
 
+from nexdenoise.training import ranks
+
 _log = logging.getLogger(__name__)
 # MultiChannelNet of width 64 in float32 peaks at about 8.5 kB a voxel in a training step.
 _BYTES_PER_VOXEL_AND_FILTER = 150
@@ -14,25 +16,29 @@ _CONTAINER_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 
 
 def free_memory(device: torch.device) -> int:
-    """Bytes that this process can still take, within the limits of its container and its address space."""
+    """Bytes that this process can still take, within the limits of its container and its address space.
+
+    The ranks on one machine share its memory equally.
+    """
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device.index)[0]
     process = psutil.Process()
-    free = [psutil.virtual_memory().available]
+    sharers = ranks.count_on_this_machine()
+    free = [psutil.virtual_memory().available // sharers]
     for name in _CONTAINER_LIMITS:
         file = Path("/sys/fs/cgroup", name)
         if file.is_file() and (limit := file.read_text().strip()).isdigit():
-            free.append(int(limit) - process.memory_info().rss)
+            free.append(int(limit) // sharers - process.memory_info().rss)
     if hasattr(process, "rlimit") and (space := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
         free.append(space - process.memory_info().vms)
     return min(free)
 
 
 def fit_batch(
-    batch_size: int, patch_size: int, width: int, device: torch.device, free: int | None = None
+    batch_size: int, patch_size: int, width: int, device: str | torch.device, free: int | None = None
 ) -> dict[str, int]:
-    """The largest batch up to `batch_size` that fits: halve it down to 2, and then shrink the patches."""
-    free = free_memory(device) if free is None else free
+    """The largest batch up to `batch_size` that fits every rank: halve it down to 2, and then shrink the patches."""
+    free = min(ranks.gather(free_memory(torch.device(device)) if free is None else free))
     voxels = 0.75 * (free - _RESERVE) / (_BYTES_PER_VOXEL_AND_FILTER * width)
     batch, patch = batch_size, patch_size
     while batch * patch**3 > voxels and (batch > 2 or patch > 16):
