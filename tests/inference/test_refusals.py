@@ -89,3 +89,11 @@ def test_true_repeats_pass_with_unequal_correlated_noise_and_some_drift(sigma, c
 def test_bad_arguments_are_refused_with_the_cause(repeats, options, message):
     with pytest.raises(Refusal, match=message):
         denoise(repeats, **options)
+
+
+@pytest.mark.parametrize("factors", [(0.9, 1.1), (0.6, 1.4)])
+def test_unequal_noise_is_not_taken_for_motion(factors):
+    clean = as_tensor(knee((96, 96, 96))[..., None])[0]
+    repeats = simulate.noisy_repeats(clean, 0.1 * simulate.random_noise_map(clean.shape), clean.new_tensor(factors))
+    (motion,) = CheckRepeatsd()({"image": repeats, "spacing": (1, 1, 1)})["motion"]
+    assert not motion.significant

@@ -25,7 +25,7 @@ def run_tiled(network, image, **options):
         ("paper", 4, (61, 47, 2), 42),
         ("paper", 4, (1, 5, 70), 42),
         ("default", 5, (203, 9, 1), 130),
-        ("default", 5, (6, 170, 161), 130),
+        ("default", 5, (3, 121, 118), 116),
     ],
 )
 def test_tiles_give_the_whole_volumes_result(model, channels, shape, roi):

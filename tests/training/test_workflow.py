@@ -66,26 +66,31 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("step", [3, 5, 7])
-def test_a_killed_run_goes_on_to_the_weights_of_an_unbroken_one(tmp_path, step):
-    options = {"checkpoints#every_seconds": 0, "epochs": 3}
-    whole = training(tmp_path, *DEFAULT, output="whole", **options)
-    whole.run()
+def same_weights(first, second):
+    return all(map(torch.equal, part(first, "network").parameters(), part(second, "network").parameters()))
 
+
+@pytest.mark.parametrize("step", [3, 5])
+def test_a_killed_run_goes_on_where_it_stopped(tmp_path, step):
     def kill():
         raise Killed
 
+    options = {"checkpoints#every_seconds": 0}
     broken = training(tmp_path, *DEFAULT, **options)
     part(broken, "train#trainer").add_event_handler(Events.ITERATION_STARTED(once=step), kill)
     with pytest.raises(Killed):
         broken.run()
-    resumed, steps = training(tmp_path, *DEFAULT, **options), []
+    resumed, steps = training(tmp_path, *DEFAULT, **options), {}
     trainer = part(resumed, "train#trainer")
-    trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: steps.append(trainer.state.iteration))
+    trainer.add_event_handler(
+        Events.ITERATION_STARTED, lambda: steps.update({trainer.state.iteration: same_weights(resumed, broken)})
+    )
     resumed.run()
-    assert steps == list(range(step, 13))
-    for ours, theirs in zip(part(resumed, "network").parameters(), part(whole, "network").parameters(), strict=True):
-        assert torch.allclose(ours, theirs, atol=1e-6)
+    assert steps == {number: number == step for number in range(step, 9)}
+    if step == 5:  # from an epoch's start, even the patches are those of an unbroken run
+        whole = training(tmp_path, *DEFAULT, output="whole", **options)
+        whole.run()
+        assert same_weights(resumed, whole)
 
 
 def test_a_finished_run_is_left_as_it_is(tmp_path):

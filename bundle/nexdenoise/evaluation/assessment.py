@@ -72,7 +72,9 @@ def assess(
             decibels = 10 * math.log10(float(risk.average.mean()) / error)
             assessment.gain = Gain(decibels, len(repeats) * float(risk.variance.mean()) / error)
         else:
-            assessment.why_no_gain = "Too little tissue stands clear of the noise to estimate it within 1 dB."
+            assessment.why_no_gain = (
+                "Too little tissue stands clear of the noise, or it varies too much, to estimate within 1 dB."
+            )
     return assessment
 
 

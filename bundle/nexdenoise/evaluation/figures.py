@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from nexdenoise.io.atomic import atomic_path
 
 PLANES = ("sagittal", "coronal", "axial")  # normal to the x, y and z of RAS+
+_LEFT_AND_TOP = ("AS", "RS", "RA")  # radiological views
 
 
 def save_three_planes(
@@ -21,8 +22,11 @@ def save_three_planes(
         across, up = (step for axis, step in enumerate(spacing) if axis != normal)
         row[0].set_ylabel(PLANES[normal])
         for axes, (title, volume) in zip(row, volumes.items(), strict=True):
-            plane = volume.take(at[normal], normal).T
+            plane = volume.take(at[normal], normal).T[:, ::-1]
             axes.imshow(plane, cmap="gray", vmin=0, vmax=white, origin="lower", aspect=up / across)
             axes.set(xticks=[], yticks=[], title=title if normal == 0 else "")
+            left, top = tuple(_LEFT_AND_TOP[normal])
+            axes.text(0.02, 0.5, left, color="gold", transform=axes.transAxes)
+            axes.text(0.49, 0.94, top, color="gold", transform=axes.transAxes)
     with atomic_path(path) as partial:
         figure.savefig(partial, dpi=110)

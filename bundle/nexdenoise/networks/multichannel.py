@@ -7,7 +7,7 @@ from nexdenoise.errors import Refusal
 from nexdenoise.networks.base import DenoisingNetwork, Encoding, add_in_float32
 from nexdenoise.physics.complex_parts import join_complex, modulus, split_complex
 from nexdenoise.physics.noise import combine_repeats, rough_sigma
-from nexdenoise.physics.phase import smooth_phase
+from nexdenoise.physics.phase import denoised_phase, smooth_phase
 
 _LARGEST_CORRECTION = 5.0  # in σ
 
@@ -69,7 +69,7 @@ class MultiChannelNet(DenoisingNetwork):
     def encode(self, repeats: Tensor, inside: Tensor | None = None, with_phase: bool = False) -> Encoding:
         mean = repeats.mean(0)
         sigma = combine_repeats(repeats, inside).sigma if len(repeats) > 1 else rough_sigma(mean).expand(mean.shape)
-        phasor = smooth_phase(mean, sigma) if self.remove_phase else None
+        phasor = denoised_phase(mean, smooth_phase(mean, sigma), sigma) if self.remove_phase else None
         return Encoding(split_complex(repeats if phasor is None else repeats * phasor.conj()), mean, sigma, phasor)
 
     def decode(self, output: Tensor, encoding: Encoding, with_phase: bool) -> Tensor:

@@ -15,7 +15,7 @@ from nexdenoise.physics.noise import SIGMA_FLOOR, Combined, combine_repeats
 from nexdenoise.physics.phase import denoised_phase, smooth_phase
 from nexdenoise.physics.slabs import voxelwise
 
-DETAIL, PHASE_DEFICIT, NOISE, SIGNAL_LEVEL, RICIAN_FLOOR = range(5)
+DETAIL, DEFICIT, NOISE, SIGNAL_LEVEL, RICIAN_FLOOR = range(5)
 
 
 def _block_kernel() -> Tensor:
@@ -40,6 +40,15 @@ def _phase_deficit(mean: Tensor, phasor: Tensor, magnitude: Tensor, sigma: Tenso
     It saturates where the phase was missed. The network then falls back on the magnitude, which no phase can harm.
     """
     return ((mean * phasor.conj()).real - magnitude).div_(sigma).clamp_min_(-6)
+
+
+def _rician_bias(snr: Tensor, in_air: float) -> Tensor:
+    """About how many σ a magnitude lies above its signal, given its local mean in σ, which is `in_air` at no signal.
+
+    The exact inverse is so steep near air that it would amplify errors of σ. The network learns what is left.
+    """
+    snr = snr.clamp_min(in_air)
+    return (1 + (1.4 * in_air - 0.25) * (in_air / snr) ** 6) / (2 * snr)
 
 
 class _Block(nn.Module):
@@ -109,7 +118,8 @@ class NoiseUNet(DenoisingNetwork):
         blocks = functional.conv3d(image, self.block_kernel, stride=2).permute(0, 2, 3, 4, 1)
         detail, deficit, noise, level, floor = blocks.split([8, 8, 8, 8, 1], -1)
         # The real part is the better image only below an SNR of about 5. Above, the magnitude is as good and safer.
-        shift = deficit * ((level - 0.9) * 2).clamp(0, 1)
+        # For magnitude input, the deficit is a first guess at the Rician bias, and always applies.
+        shift = deficit * ((level - 0.9) * 2 + 3 * floor).clamp(0, 1)
         # Edges reach hundreds of σ in a good scan. The root keeps them in range and leaves the noise linear.
         compressed = detail * (1 + detail.square() / 16).sqrt().rsqrt()
         # The constants centre these, since inputs with a large mean drive units out of use.
@@ -141,8 +151,11 @@ class NoiseUNet(DenoisingNetwork):
         if phasor is None:
             channels[RICIAN_FLOOR] = 1 + math.log2(count) / 2
             level /= math.sqrt(count)  # the Rician bias follows the SNR of one repeat
+            in_air = 1.25 if noise is None else 1.95  # σ measured between magnitudes is smaller there
+            snr = blur(magnitude, 1.0, inside).div_(sigma).div_(math.sqrt(count))
+            voxelwise(lambda snr: -math.sqrt(count) * _rician_bias(snr, in_air), snr, out=channels[DEFICIT])
         else:
-            voxelwise(_phase_deficit, mean, phasor, magnitude, sigma, out=channels[PHASE_DEFICIT])
+            voxelwise(_phase_deficit, mean, phasor, magnitude, sigma, out=channels[DEFICIT])
             if noise is None:
                 noise = voxelwise(lambda z, u, s: (z * u.conj()).imag / s, mean, phasor, sigma)
         if noise is not None:

@@ -48,16 +48,16 @@ class Comparison:
         difference = first - second
         variance = average_to(difference.square_(), shape)
         self.noise = blur(variance, _WIDTH).sub_((self.first - self.second).square()).clamp_min_(TINY).sqrt_()
+        self.level = (self.first + self.second) / 2
+        # Repeats of unequal noise have unequal Rician floors. This bounds the gap, which fades as the signal rises.
+        self.floor = 1.3 * self.noise / (1 + (2.5 * (self.level / self.noise - 1.5).clamp_min(0)).square()).sqrt()
         self.noise_kept = min(1.0, _CORRELATION * blur_variance(shape, _WIDTH) / float(self.zoom.prod()))
 
     def mismatch(self) -> Mismatch:
-        level = (self.first + self.second) / 2
-        # Repeats of unequal noise have unequal Rician floors, which fade as the signal rises.
-        floor = 1.3 * self.noise / (1 + (2.5 * (level / self.noise - 1.5).clamp_min(0)).square()).sqrt()
-        excess = ((self.first - self.second).abs() - floor).clamp_min(0)
+        excess = ((self.first - self.second).abs() - self.floor).clamp_min(0)
         energy = excess.square().sum() - self.noise_kept * self.noise.square().sum()
         standing_out = excess > 1 / 3 + 4 * math.sqrt(self.noise_kept) * self.noise
-        overall = (energy.clamp_min(0) / (level.square().sum() + TINY)).sqrt()
+        overall = (energy.clamp_min(0) / (self.level.square().sum() + TINY)).sqrt()
         return Mismatch(float(overall), float(standing_out.float().mean()))
 
     def motion(self, thorough: bool) -> Motion:
@@ -69,10 +69,10 @@ class Comparison:
         rotation, shift = torch.eye(3).to(step), (self._peak_shift() * step * free if thorough else 0 * step)
         for _ in range(12 if thorough else 1):
             moved, covered = self._second_at(places @ rotation.T + shift) if thorough else (self.second, None)
-            update, left = _rigid_step(self.first, moved, covered, places, step, free)
+            update, left = self._rigid_step(moved, covered, places, step, free)
             shift = shift + rotation @ update[:3]
             rotation = rotation @ torch.linalg.matrix_exp(torch.linalg.cross(torch.eye(3).to(step), update[None, 3:6]))
-        before = _rigid_step(self.first, self.second, None, places, step, 0 * free)[1]
+        before = self._rigid_step(self.second, None, places, step, 0 * free)[1]
         explained = float(1 - left / (before + TINY))
         tissue = places[self.first >= self.first.mean().clamp_max(self.first.max())]
         displacement = tissue @ rotation.T + shift - tissue
@@ -81,7 +81,7 @@ class Comparison:
             millimetres=float(displacement.square().sum(1).mean().sqrt()),
             degrees=math.degrees(math.acos(max(-1.0, min(1.0, (float(rotation.trace()) - 1) / 2)))),
             explained=explained,
-            significant=explained * self.first.numel() * blur_variance(shape, _WIDTH) > 25,
+            significant=explained * self.first.numel() * blur_variance(shape, _WIDTH) > 35,
         )
 
     def _peak_shift(self) -> Tensor:
@@ -95,22 +95,23 @@ class Comparison:
         moved = functional.grid_sample(self.second[None, None], grid.flip(-1)[None], "bilinear", "border", False)
         return moved[0, 0], (grid.abs() <= 1).all(-1)
 
-
-def _rigid_step(
-    first: Tensor, second: Tensor, covered: Tensor | None, places: Tensor, step: Tensor, free: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The least-squares shift (mm), rotation (rad), gain and offset, and the mean squared difference that is left."""
-    mean = (first + second) / 2
-    columns = torch.stack([mean, torch.ones_like(mean)], -1)
-    if free.any():
-        slopes = [torch.gradient(mean, dim=axis)[0] / step[axis] if free[axis] else 0 * mean for axis in range(3)]
-        gradient = torch.stack(slopes, -1)
-        turns = torch.linalg.cross(places, gradient) * free.roll(1) * free.roll(2)
-        columns = torch.cat([gradient, turns, columns], -1)
-    columns, difference = columns.flatten(0, 2), (first - second).flatten()
-    if covered is not None and covered.any():
-        columns, difference = columns[covered.flatten()], difference[covered.flatten()]
-    normal = (columns.T @ columns).double()
-    normal += torch.diag(1e-4 * normal.diagonal() + 1e-12)
-    solution = torch.linalg.solve(normal, (columns.T @ difference).double()).float()
-    return functional.pad(solution, (8 - len(solution), 0)), (difference - columns @ solution).square().mean()
+    def _rigid_step(
+        self, second: Tensor, covered: Tensor | None, places: Tensor, step: Tensor, free: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The least-squares shift (mm) and rotation (rad), and the mean squared difference that is left."""
+        mean = (self.first + second) / 2
+        # A change of gain or of the Rician floor is no motion.
+        fading = self.noise.square() / (self.level + self.noise)
+        columns = torch.stack([mean, torch.ones_like(mean), self.floor, self.noise, fading], -1)
+        if free.any():
+            slopes = [torch.gradient(mean, dim=axis)[0] / step[axis] if free[axis] else 0 * mean for axis in range(3)]
+            gradient = torch.stack(slopes, -1)
+            turns = torch.linalg.cross(places, gradient) * free.roll(1) * free.roll(2)
+            columns = torch.cat([gradient, turns, columns], -1)
+        columns, difference = columns.flatten(0, 2), (self.first - second).flatten()
+        if covered is not None and covered.any():
+            columns, difference = columns[covered.flatten()], difference[covered.flatten()]
+        normal = (columns.T @ columns).double()
+        normal += torch.diag(1e-4 * normal.diagonal() + 1e-12)
+        solution = torch.linalg.solve(normal, (columns.T @ difference).double()).float()
+        return solution[:6] if free.any() else solution.new_zeros(6), (difference - columns @ solution).square().mean()

@@ -1,0 +1,93 @@
+"""Measure what the average, BM4D and both shipped models leave of small lesions. Prints Markdown tables."""
+
+import argparse
+import importlib
+import importlib.util
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from nexdenoise.evaluation.lesions import CONTRASTS, FALSE_ALARMS, SHAPES, LesionTrial, Method, Tally
+from nexdenoise.inference import load_pipeline
+from nexdenoise.physics import simulate
+from nexdenoise.physics.filters import average_to
+from nexdenoise.scan import Scan
+from nexdenoise.training.splits import list_scans
+from nexdenoise.transforms import LoadRepeatsd, ScaleIntensityd, SlicesLastd, Steps
+
+SIGMA = 0.06
+_VOXELS = 72**3
+
+
+def methods(models: list[str]) -> dict[str, Method]:
+    def shipped(model: str) -> Method:
+        pipeline = load_pipeline(model)
+        return lambda repeats, _: pipeline(Scan(np.moveaxis(repeats, -1, 0), np.eye(4)))
+
+    chosen: dict[str, Method] = {"average": lambda repeats, _: np.abs(repeats.mean(-1))}
+    if importlib.util.find_spec("bm4d"):
+        bm4d = importlib.import_module("bm4d").bm4d
+        chosen["BM4D"] = lambda repeats, phasor: bm4d((repeats.mean(-1) * phasor.conj()).real, SIGMA).clip(0)
+    else:
+        print("BM4D is missing: it comes with the `peers` extra.\n")
+    return chosen | {model: shipped(model) for model in models}
+
+
+def anatomy(item: dict[str, object]) -> torch.Tensor:
+    """The middle of a scan. Finer voxels are averaged to 1.2 mm, which takes out much of the scan's own noise."""
+    data = Steps([LoadRepeatsd(), SlicesLastd(), ScaleIntensityd()])(item)
+    volume = data["image"].abs().mean(0)
+    volume = average_to(
+        volume, [round(n * min(1, mm / 1.2)) for n, mm in zip(volume.shape, data["spacing"], strict=True)]
+    )
+    slices = min(72, volume.shape[2])
+    sides = [round((_VOXELS / slices) ** 0.5)] * 2 + [slices]
+    return volume[
+        *(slice(max(0, (n - side) // 2), (n + side) // 2) for n, side in zip(volume.shape, sides, strict=True))
+    ]
+
+
+def print_tables(tallies: dict[str, Tally]) -> None:
+    def table(*rows: list[str]) -> None:
+        for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
+            print("| " + " | ".join(row) + " |")
+        print()
+
+    levels = " / ".join(map(str, CONTRASTS))
+    for title, results in (("Contrast kept", "kept"), (f"Found at {FALSE_ALARMS:.0%} false alarms", "detected")):
+        cells = {name: getattr(tally, results) for name, tally in tallies.items()}
+        rows = [
+            [shape, *(" / ".join(f"{100 * fmean(own[shape, c]):.0f}" for c in CONTRASTS) for own in cells.values())]
+            for shape in SHAPES
+        ]
+        overall = [f"{100 * fmean(value for cell in own.values() for value in cell):.1f}" for own in cells.values()]
+        table([f"{title}, %, at {levels} σ", *tallies], *rows, ["all", *overall])
+    biases = [100 * np.array(tally.regional_bias) for tally in tallies.values()]
+    table(
+        [f"Bias of {len(biases[0])} regional means, %", *tallies],
+        ["mean", *(f"{bias.mean():+.2f}" for bias in biases)],
+        ["95th percentile of its size", *(f"{np.percentile(np.abs(bias), 95):.2f}" for bias in biases)],
+        ["largest", *(f"{np.abs(bias).max():.2f}" for bias in biases)],
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dataset_dir", help="clean scans, split as for training (default: knee phantoms)")
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--draws", type=int, default=2, help="sets of lesions for each scan")
+    parser.add_argument("--models", nargs="+", default=["default", "paper"])
+    arguments = parser.parse_args()
+    trial, count = LesionTrial(methods(arguments.models), SIGMA), 0
+    with simulate.seeded(0):
+        for item in list_scans(arguments.dataset_dir, arguments.split):
+            clean = anatomy(item)
+            phasor = torch.polar(torch.ones(()), simulate.smooth_field(clean.shape, 32))
+            count += trial.add(clean.numpy(), phasor.numpy(), arguments.draws)
+    print(f"{count} lesions\n")
+    print_tables(trial.tallies)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import torch
+from scans import acquire, as_tensor, gain_db, knee
+from scipy import ndimage, stats
+
+from nexdenoise.evaluation.assessment import assess
+from nexdenoise.evaluation.risk import RiskProbe
+from nexdenoise.inference import load_pipeline
+from nexdenoise.physics import simulate
+from nexdenoise.physics.filters import blur, low_pass_matrix
+from nexdenoise.physics.rician import rician_mean, rician_variance
+from nexdenoise.scan import Scan
+
+CLEAN = knee((64, 64, 48)) + 0.1
+
+
+@pytest.fixture(scope="module")
+def pipeline():
+    return load_pipeline()
+
+
+def simulated(count, cutoff=None):
+    """Repeats in units of 1000, and the σ of their average."""
+    sigma, factors = 0.07 * simulate.random_noise_map(CLEAN.shape), torch.linspace(0.85, 1.15, count)
+    window = [cutoff and low_pass_matrix(size, cutoff, 0.3) for size in CLEAN.shape]
+    repeats = simulate.noisy_repeats(torch.from_numpy(CLEAN) * np.exp(1j), sigma, factors, window)
+    return 1000 * repeats.numpy(), 1000 * sigma.numpy() * float(factors.norm()) / count
+
+
+def test_rician_moments_are_scipys():
+    snr = np.array([0.0, 0.5, 2, 6])
+    assert rician_mean(torch.from_numpy(snr)).numpy() == pytest.approx(stats.rice.mean(snr))
+    assert rician_variance(torch.from_numpy(snr)).numpy() == pytest.approx(stats.rice.var(snr))
+
+
+@pytest.mark.parametrize("part", [np.asarray, np.abs])
+@pytest.mark.parametrize(("count", "cutoff"), [(1, None), (2, None), (2, 0.85), (5, None)])
+def test_the_noise_map_and_the_gain_match_the_truth(pipeline, part, count, cutoff):
+    repeats, sigma = simulated(count, cutoff)
+    found = assess(pipeline, Scan(part(repeats), np.eye(4)))
+    assert np.median(np.abs(found.noise_map / sigma - 1)) < 0.1
+    if count == 1:
+        assert found.gain is None
+        assert "one repeat" in found.why_no_gain
+    else:
+        tissue = ndimage.gaussian_filter(1000 * CLEAN, 1) > 3 * sigma * (count**0.5 if part is np.abs else 1)
+        true = gain_db(found.average[tissue], found.image[tissue], 1000 * CLEAN[tissue])
+        assert found.gain.decibels == pytest.approx(true, abs=1)
+        assert found.gain.equivalent_repeats == pytest.approx(count * 10 ** (true / 10), rel=0.3)
+
+
+@pytest.mark.parametrize("width", [0.0, 0.5, 3.0])
+def test_the_risk_estimate_sees_both_noise_and_blur(width):
+    repeats, clean = as_tensor(acquire(CLEAN, 2, 0.05, np.ones(CLEAN.shape))), torch.from_numpy(CLEAN)
+    probe = RiskProbe(repeats, clean, None)
+
+    def smooth(repeats):
+        return blur(repeats.mean(0), width).abs()
+
+    true = (smooth(repeats) - clean)[probe.tissue].square().mean()
+    assert float(probe(smooth).denoised.mean()) == pytest.approx(float(true), rel=0.2)
+
+
+def test_no_gain_is_claimed_where_there_is_only_noise(pipeline):
+    found = assess(pipeline, Scan(np.moveaxis(acquire(np.zeros((24, 24, 24))), -1, 0), np.eye(4)))
+    assert found.gain is None
+    assert "Too little tissue" in found.why_no_gain
+
+
+def test_drift_and_small_motion_are_reported_on_the_scans_own_axes(pipeline):
+    moved = ndimage.shift(CLEAN, (0.3, 0, 0), mode="nearest")
+    repeats = np.stack([acquire(CLEAN, 1, 0.02)[..., 0], acquire(moved, 1, 0.02, seed=1)[..., 0] * np.exp(0.5j)])
+    scan = Scan(repeats.astype(np.complex64), np.diag([2, 1, 1, 1]))
+    found = assess(pipeline, scan, with_gain=False)
+    assert found.changes[0].drift_degrees == pytest.approx(np.degrees(0.5), abs=1)
+    assert found.changes[0].motion_millimetres == pytest.approx(0.6, abs=0.1)
+    assert found.noise_map.shape == CLEAN.shape
+    np.testing.assert_array_equal(found.image, pipeline(scan))
