@@ -34,6 +34,7 @@ class NoiseLevelNet(nn.Module):
         self.head = nn.Conv3d(width, 2, 1)
         nn.init.zeros_(self.head.weight)
 
+    @torch.jit.unused  # part of the encoding, which no export contains
     def forward(self, magnitude: Tensor) -> Tensor:
         shape = magnitude.shape[1:]
         padding = [amount for size in reversed(shape) for amount in (0, -size % _BLOCK)]
