@@ -3,5 +3,7 @@
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
-# A wheel carries them inside the package; a checkout has them at its top.
-BUNDLE_ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1]
+# A wheel carries them inside the package, the zoo's zip beside it, and a checkout at its top.
+BUNDLE_ROOT = next(
+    (folder for folder in (_PACKAGE, _PACKAGE.parent) if (folder / "configs").is_dir()), _PACKAGE.parent.parent
+)
