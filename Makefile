@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRAS ?= dev
+# MONAI Label, MONAI Deploy and the check of the zoo's zip each have an environment here.
+VENVS ?= .venvs
 
-.PHONY: demo test lint install benchmark
-
+.PHONY: demo test lint install benchmark zip label deploy integration
 demo: install
 	$(BIN)/nexdenoise demo --output demo --overwrite
 
@@ -20,9 +21,41 @@ benchmark: install
 	$(BIN)/pip install --quiet --editable ".[peers]"
 	$(BIN)/python scripts/benchmark.py
 
+zip: install
+	$(BIN)/python scripts/build_zip.py
+
+# The two warnings come from Label's dependencies, and do not touch the result.
+label: $(VENVS)/label/installed
+	exec $(VENVS)/label/bin/python -W "ignore:Failed to load image" -W "ignore:Pydantic serializer" scripts/label_server.py $(ARGS)
+
+# Holoscan asks for a stack of 32 MB.
+deploy: $(VENVS)/deploy/installed
+	ulimit -s 32768 && exec $(VENVS)/deploy/bin/python scripts/deploy_app.py $(ARGS)
+
+integration: install $(VENVS)/zoo/installed $(VENVS)/label/installed $(VENVS)/deploy/installed
+	NEXDENOISE_VENVS="$(abspath $(VENVS))" $(BIN)/pytest tests/integrations -m "integration or not integration"
+
 install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
+	touch $@
+
+# Only what the bundle's metadata lists, and not nexdenoise.
+$(VENVS)/zoo/installed: configs/metadata.json
+	$(PYTHON) -m venv --clear $(@D)
+	$(PYTHON) scripts/bundle_requirements.py > $(@D)/requirements.txt
+	$(@D)/bin/pip install --quiet --no-compile --requirement $(@D)/requirements.txt
+	touch $@
+
+$(VENVS)/label/installed: requirements/label.txt requirements/label-no-deps.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --requirement requirements/label.txt
+	$(@D)/bin/pip install --quiet --no-compile --no-deps --requirement requirements/label-no-deps.txt --editable .
+	touch $@
+
+$(VENVS)/deploy/installed: requirements/deploy.txt pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --requirement requirements/deploy.txt --editable .
 	touch $@
