@@ -1,0 +1,83 @@
+"""Started by torchrun: runs the real configs in each process, and saves what that process saw."""
+
+import sys
+from pathlib import Path
+
+import torch
+from bundles import workflow
+from ignite.engine import Events
+
+from nexdenoise import Refusal
+from nexdenoise.training import ranks
+from nexdenoise.training.memory import fit_batch
+
+TINY = {"width": 4, "patch_size": 12, "batch_size": 2, "epochs": 2, "validation_patches": 2}
+SHORT = {"steps_per_epoch": 3, "patch_shapes": [[16, 16, 12], [12, 12, 16]], "shape_phantoms": 0}
+NARROW = {"network_def#coarse_width": 4, "network_def#blocks": 1}
+DEFAULT = ("train_short", "train_default")
+
+
+class Killed(BaseException):
+    pass
+
+
+def train(folder, name, *overlays, killed_at=None):
+    options = (
+        TINY
+        | (SHORT | NARROW if overlays else {})
+        | {"dataset_dir": str(folder / "data"), "output_dir": str(folder / name)}
+    )
+    # Clocks differ between ranks, so here only the second one ever finds a checkpoint due.
+    options["checkpoints#every_seconds"] = "$0 if @rank else 1000"
+    flow = workflow("train", *overlays, "multi_gpu_train", device="cpu", **options)
+    trainer, evaluator, network = map(
+        flow.parser.get_parsed_content, ("train#trainer", "validate#evaluator", "network")
+    )
+    seen = {"steps": [], "patches": [], "scores": [], "wrapper": type(trainer.network).__name__}
+
+    @trainer.on(Events.ITERATION_STARTED)
+    def watch():
+        if trainer.state.iteration == killed_at:
+            raise Killed
+        seen["steps"].append(trainer.state.iteration)
+        seen["patches"] += [float(patch.abs().sum()) for patch in trainer.state.batch["label"]]
+
+    evaluator.add_event_handler(
+        Events.COMPLETED, lambda: seen["scores"].append(float(evaluator.state.metrics["validation_score"]))
+    )
+    try:
+        flow.run()
+    except Killed:
+        ranks.gather(None)  # wait for the writer
+    seen["places"] = list(trainer.data_loader.sampler)
+    return seen | {"weights": network.state_dict()}
+
+
+def evaluate(folder):
+    options = {"dataset_dir": str(folder / "data"), "output_dir": str(folder / "scores"), "crop_size": 16}
+    flow, names = workflow("evaluate", "multi_gpu_evaluate", device="cpu", **options), []
+    evaluator = flow.parser.get_parsed_content("validate#evaluator")
+    evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: names.extend(evaluator.state.batch["name"]))
+    flow.run()
+    return names
+
+
+def refusal_of_one_case():
+    try:
+        ranks.own_share(["only"])
+    except Refusal as refusal:
+        return str(refusal)
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    seen = {"paper": train(folder, "paper"), "default": train(folder, "default", *DEFAULT)}
+    train(folder, "resumed default", *DEFAULT, killed_at=5)
+    seen["resumed default"] = train(folder, "resumed default", *DEFAULT)
+    train(folder, "resumed paper", killed_at=2)
+    seen["resumed paper"] = train(folder, "resumed paper")
+    seen["evaluated"] = evaluate(folder)
+    seen["fitted"] = fit_batch(8, 64, 64, "cpu", free=(48, 16)[ranks.rank()] * 2**30)
+    seen["refusal"] = refusal_of_one_case()
+    torch.save(seen, folder / f"rank{ranks.rank()}.pt")
+    ranks.leave()
