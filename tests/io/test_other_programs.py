@@ -1,12 +1,11 @@
 """Our DICOM as independent programs see it. Debian packages: dcm2niix, dicom3tools, orthanc."""
 
-import http.client
 import json
 import os
 import shutil
-import socket
 import subprocess
-import time
+import sys
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -86,39 +85,29 @@ def test_dciodvfy_finds_no_error_that_the_source_lacked(written):
 
 @pytest.fixture(scope="module")
 def orthanc(tmp_path_factory):
-    """Sends requests to an Orthanc of this test's own, which refuses all but loopback clients."""
-    executable, folder = program("Orthanc", "orthanc"), tmp_path_factory.mktemp("orthanc")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    settings = {"HttpPort": port, "DicomServerEnabled": False, "RemoteAccessAllowed": False, "SyncStorageArea": False}
-    settings |= {"StorageDirectory": str(folder), "HttpBindAddresses": ["127.0.0.1"], "KeepAlive": False}
-    (folder / "orthanc.json").write_text(json.dumps(settings))
+    """Sends requests to an Orthanc of this test's own.
 
-    def request(path, body=None):
-        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
-        try:
-            connection.request("POST" if body else "GET", path, body)
-            return json.load(connection.getresponse())
-        finally:
-            connection.close()
+    Debian's Orthanc cannot be told to listen on loopback only, so it gets a network with nothing else in it.
+    """
+    executable, ip = program("Orthanc", "orthanc"), program("ip", "iproute2")
+    isolated = [program("unshare", "util-linux"), "--map-root-user", "--net"]
+    if subprocess.run([*isolated, ip, "link", "set", "lo", "up"], capture_output=True).returncode:
+        pytest.skip("Orthanc would listen on every interface, and a network namespace is not permitted here")
+    relay = [sys.executable, Path(__file__).with_name("orthanc_relay.py"), ip, executable]
+    command = [*isolated, *relay, tmp_path_factory.mktemp("orthanc")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
-    with subprocess.Popen([executable, folder / "orthanc.json"], stderr=subprocess.DEVNULL) as server:
-        try:
-            for _ in range(300):
-                try:
-                    request("/system")
-                    break
-                except ConnectionError:
-                    time.sleep(0.1)
-            yield request
-        finally:
-            server.kill()
+        def request(address, file=None):
+            print(json.dumps([address, file and str(file)]), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        yield request
 
 
 def test_orthanc_files_the_result_under_the_same_study(written, orthanc):
     scan, image, series = written
-    source = orthanc("/instances", scan.sources[0].read_bytes())
-    results = [orthanc("/instances", path.read_bytes()) for path in series.iterdir()]
+    source = orthanc("/instances", scan.sources[0])
+    results = [orthanc("/instances", path) for path in series.iterdir()]
     assert {(result["Status"], result["ParentStudy"]) for result in results} == {("Success", source["ParentStudy"])}
     filed = orthanc(f"/series/{results[0]['ParentSeries']}")
     assert filed["ID"] != source["ParentSeries"] and len(filed["Instances"]) == image.shape[2]
