@@ -43,6 +43,13 @@ def test_every_scan_gets_a_result_in_its_format_and_without_patient_details(scan
     assert not any(detail in text for detail in ("ller", "Ann", "1970", str(tmp_path)))
 
 
+def test_a_sidecar_does_not_repeat_a_folder_named_after_the_patient(tmp_path):
+    save_nifti(tmp_path / "in/Miller^Ann/t1.nii", levels())
+    denoise_files([tmp_path / "in"], tmp_path / "out", Average)
+    (sidecar,) = (tmp_path / "out").glob("*.json")
+    assert "Miller" not in sidecar.read_text()
+
+
 def test_bad_scans_do_not_stop_the_rest(scans, tmp_path):
     class Picky(Average):
         def __call__(self, scan, progress=None):
@@ -163,9 +170,10 @@ def test_each_takes_a_series_of_any_length(tmp_path):
 
 
 def test_a_complex_result_of_dicom_is_nifti(tmp_path):
-    save_dicom(tmp_path / "in", classic(levels(1), "R") + classic(levels(2), "I"))
+    real, imaginary = levels(repeats=2)[:, None].astype(np.int16) - 2048
+    save_dicom(tmp_path / "in", classic(real, "R") + classic(imaginary, "I"))
     summary = denoise_files([tmp_path / "in"], tmp_path / "out", Average(complex_output=True), complex_output=True)
-    np.testing.assert_array_equal(read_scan(summary.results[0].path).repeats, levels(1) + 1j * levels(2))
+    np.testing.assert_array_equal(read_scan(summary.results[0].path).repeats, real + 1j * imaginary)
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def test_a_result_keeps_qform_sform_and_units_but_no_text(tmp_path, kind, codes)
     np.testing.assert_array_equal(after.get_qform(), before.get_qform())
     np.testing.assert_array_equal(after.get_sform(), before.get_sform())
     np.testing.assert_array_equal(read_scan(tmp_path / "b.nii").repeats, scan.repeats / 3)
-    assert after.get_data_dtype() == np.float32
+    assert (after.get_data_dtype(), after["descrip"].item()) == (np.float32, b"nexdenoise")
     assert b"Miller" not in (tmp_path / "b.nii").read_bytes()
 
 

@@ -72,7 +72,7 @@ def write(scan: Scan, image: np.ndarray, path: Path) -> None:
         header.set_qform(scan.affine, "scanner")
         if not np.allclose(header.get_qform(), scan.affine, atol=0.01):
             header["qform_code"] = 0  # a qform cannot hold a sheared stack
-    header["descrip"] = f"{PROGRAM}: denoised"
+    header["descrip"] = PROGRAM  # marks the file as ours, be it a result or a noise map
     result.to_filename(path)
 
 

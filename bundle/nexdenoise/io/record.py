@@ -17,7 +17,8 @@ def record_path(result: Path) -> Path:
 
 def make_record(result: Path, written: Path, provenance: Mapping[str, Any]) -> str:
     """The sidecar's text, for a result that is complete at `written` and about to be renamed to `result`."""
-    record = {**provenance, "program": PROGRAM, "result": result.name, "result_sha256": _checksum(written)}
+    # The extension tells a.nii's sidecar from a.nrrd's. The name can come from a folder called after the patient.
+    record = {**provenance, "program": PROGRAM, "extension": image_suffix(result), "result_sha256": _checksum(written)}
     return json.dumps(record, indent=2) + "\n"
 
 
@@ -29,8 +30,8 @@ def read_record(result: Path) -> dict[str, Any] | None:
         record = json.loads(record_path(result).read_bytes())
     except (OSError, ValueError):
         return None
-    ours = isinstance(record, dict) and record.get("program") == PROGRAM and record.get("result") == result.name
-    return record if ours else None
+    ours = isinstance(record, dict) and record.get("program") == PROGRAM
+    return record if ours and record.get("extension") == image_suffix(result) else None
 
 
 def is_whole(result: Path, record: Mapping[str, Any]) -> bool:
