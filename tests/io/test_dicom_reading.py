@@ -313,3 +313,41 @@ def test_compressed_pixels_are_exact_or_refused(tmp_path, capfd, syntax):
         with pytest.raises(Refusal, match="truncated"):
             read_scan(tmp_path)
     assert capfd.readouterr().err == ""
+
+
+def save_nex_layout(folder, images_of):
+    for repeat in (0, 1):
+        for letter, stored in (("R", A), ("I", B)):
+            save_dicom(folder / f"NEX{repeat + 1}" / letter / "DICOM", images_of(stored[[repeat]]))
+
+
+def test_nex_folders_name_the_parts_of_images_with_a_borrowed_header(tmp_path):
+    save_nex_layout(tmp_path / "parts", lambda stored: classic(stored, RescaleSlope=1, RescaleIntercept=-2048))
+    assert_reads(tmp_path / "parts", A - 2048.0 + 1j * (B - 2048.0))
+    save_nex_layout(tmp_path / "magnitudes", classic)
+    with pytest.raises(Refusal, match="no value is negative"):
+        read_scan(tmp_path / "magnitudes")
+
+
+def test_another_patient_s_slice_in_a_nex_folder_is_refused(tmp_path):
+    save_nex_layout(tmp_path, lambda stored: classic(stored)[:3] + classic(stored, patient="Bob")[3:])
+    assert "another patient" in refusal_of(tmp_path)
+
+
+def test_a_series_with_all_its_slices_outlives_a_foreign_file_beside_it(tmp_path):
+    save_dicom(tmp_path, _with_slice_count(classic(A[:1], vendor="philips")))
+    (tmp_path / "notes.dcm").write_text("text")
+    survey = find_scans([tmp_path])
+    assert (len(survey.scans), [path.name for path, _ in survey.refused]) == (1, ["notes.dcm"])
+
+
+def test_a_screenshot_without_a_modality_is_passed_over(tmp_path):
+    save_dicom(tmp_path, classic(A) + classic(B, series=9, SOPClassUID=uid.SecondaryCaptureImageStorage, Modality=None))
+    assert_reads(tmp_path, A)
+
+
+def test_users_are_told_when_a_series_is_a_few_of_its_slices(tmp_path):
+    save_dicom(tmp_path, _with_slice_count(classic(A[:1], vendor="philips"))[:2])
+    survey = find_scans([tmp_path])
+    assert survey.scans[0].shape[2] == 2
+    assert "2 of the 4 slices" in survey.unused_images[0].reason

@@ -206,7 +206,7 @@ def test_a_broken_sidecar_refuses_the_whole_scan(tmp_path):
     assert "a_ph.json: not valid JSON at line 2" in str(survey.refused[0].refusal)
 
 
-@pytest.mark.parametrize("pattern", ["{}.nii", "{}/image.nii.gz"])
+@pytest.mark.parametrize("pattern", ["{}.nii", "{}/image.nii.gz", "{}/converted/image.nii"])
 def test_the_nex_layout_is_one_scan_for_each_subject(tmp_path, pattern):
     for subject in ("knee1", "knee2"):
         save_nifti(tmp_path / subject / pattern.format("M"), np.abs(ONE))
@@ -237,4 +237,100 @@ def test_an_option_does_not_overrule_units_that_the_header_states_and_the_values
 def test_an_unsigned_image_in_a_phase_folder_is_no_magnitude(tmp_path):
     save_nifti(tmp_path / "Phase/a.nii", levels())
     with pytest.raises(Refusal, match="magnitude is missing"):
+        read_scan(tmp_path)
+
+
+@pytest.mark.parametrize("pattern", ["knee_{}_rep1", "{}_1", "knee-{}2-left"])
+def test_a_component_word_inside_a_name_counts_beside_its_partner(tmp_path, pattern):
+    save_nifti(tmp_path / f"{pattern.format('phase')}.nii", np.abs(VALUES))
+    assert not read_scan(tmp_path).is_complex
+    save_nifti(tmp_path / f"{pattern.format('mag')}.nii", np.abs(VALUES))
+    save_nifti(tmp_path / f"{pattern.format('phase')}.nii", np.angle(VALUES) % (2 * np.pi))
+    np.testing.assert_allclose(read_scan(tmp_path).repeats, VALUES, rtol=1e-5)
+
+
+def test_dixon_echoes_are_not_phase(tmp_path):
+    stems = ("t1_in_phase", "t1_opp_phase", "t1_out-of-phase")
+    for stem in stems:
+        save_nifti(tmp_path / f"{stem}.nii", levels())
+    assert names(tmp_path) == dict.fromkeys(stems, 1)
+
+
+@pytest.mark.parametrize("prefix", ["sub-1", "sub-1_run-1"])
+def test_the_echo_of_a_bids_field_map_is_no_part_of_its_subject_or_run(tmp_path, prefix):
+    paths = [save_nifti(tmp_path / f"{prefix}_magnitude{echo}.nii", levels(echo)) for echo in (1, 2)]
+    assert names(tmp_path) == {f"{prefix}_1": 1, f"{prefix}_2": 1}
+    with pytest.raises(Refusal, match="differ in echo"):
+        read_scan(paths)
+
+
+def test_named_images_in_a_phase_folder_are_not_averaged_with_their_magnitudes(tmp_path):
+    magnitude = save_nifti(tmp_path / "mag/a.nii", np.abs(VALUES))
+    phase = save_nifti(tmp_path / "phase/a.nii", np.angle(VALUES) % (2 * np.pi))
+    np.testing.assert_allclose(read_scan([magnitude, phase]).repeats, VALUES, rtol=1e-5)
+
+
+def test_phase_can_be_named_by_its_data_file(tmp_path):
+    magnitude = save_nifti(tmp_path / "a.img", np.abs(VALUES))
+    phase = save_nifti(tmp_path / "b.img", np.angle(VALUES) % (2 * np.pi))
+    np.testing.assert_allclose(read_scan(magnitude, ReadOptions(phase=(phase,))).repeats, VALUES, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["b.json", "b.raw", "b.raw.gz", "folder"])
+@pytest.mark.parametrize("option", ["phase", "imaginary"])
+def test_a_part_that_is_no_image_is_not_ignored(tmp_path, name, option):
+    part = tmp_path / name
+    part.write_text("{}") if part.suffix else part.mkdir()
+    with pytest.raises(Refusal, match=f"{name}: "):
+        find_scans([save_nifti(tmp_path / "a.nii", levels())], ReadOptions(**{option: (part,)}))
+
+
+@pytest.mark.parametrize(
+    ("units", "sidecar"),
+    [
+        ("unsigned-4096", {"Manufacturer": "Philips"}),
+        ("unsigned-4096", {"Manufacturer": "GE"}),
+        ("unsigned-4096", {"Units": "mrad"}),
+        ("milliradians", {"Manufacturer": "Siemens"}),
+    ],
+)
+def test_phase_is_not_read_in_units_that_merely_contain_its_range(tmp_path, units, sidecar):
+    phase = np.linspace(-np.pi, np.pi, ONE.size).reshape(ONE.shape)
+    save_nifti(tmp_path / "a.nii", np.abs(ONE))
+    save_nifti(tmp_path / "a_ph.nii", UNITS[units](phase), **sidecar)
+    with pytest.raises(Refusal, match="Give --phase-units"):
+        read_scan(tmp_path)
+    with pytest.raises(Refusal, match=f"one turn in {units}"):
+        read_scan(tmp_path, ReadOptions(phase_units="signed-4096"))
+    scan = read_scan(tmp_path, ReadOptions(phase_units=units))
+    np.testing.assert_allclose(scan.repeats, np.abs(ONE) * np.exp(1j * phase), rtol=1e-5)
+
+
+def noisy_ball():
+    x, y, z = np.mgrid[-1:1:40j, -1:1:40j, -1:1:8j]
+    return (x**2 + y**2 + z**2 < 0.8) * 2000 * (1.5 + y) * np.exp(2j * x) + complex_values(1, 1, x.shape)
+
+
+@pytest.mark.parametrize("turn", [4095, 360, 2 * np.pi])
+def test_an_unmarked_unsigned_phase_is_not_taken_for_a_magnitude(tmp_path, turn):
+    values = noisy_ball()
+    magnitude = save_nifti(tmp_path / "a.nii", np.abs(values))
+    phase = save_nifti(tmp_path / "b.nii", (np.angle(values) / (2 * np.pi) + 0.5) * turn)
+    for inputs in (phase, [magnitude, phase]):
+        with pytest.raises(Refusal, match=r"b\.nii: .* is a phase image"):
+            read_scan(inputs)
+
+
+@pytest.mark.parametrize("percentile", [100, 90])
+def test_a_magnitude_that_fills_12_bits_is_not_taken_for_a_phase(tmp_path, percentile):
+    magnitude = np.abs(noisy_ball())
+    magnitude = np.rint(4095 * np.minimum(magnitude / np.percentile(magnitude, percentile), 1))
+    np.testing.assert_array_equal(read_scan(save_nifti(tmp_path / "a.nii", magnitude)).repeats, magnitude)
+
+
+@pytest.mark.parametrize("raised", ["real", "imaginary"])
+def test_a_part_that_has_lost_its_zero_is_refused(tmp_path, raised):
+    for word, values in (("real", VALUES.real), ("imaginary", VALUES.imag)):
+        save_nifti(tmp_path / f"a_{word}.nii", values + 2048 * (word == raised))
+    with pytest.raises(Refusal, match=f"a_{raised}.nii: no value is negative"):
         read_scan(tmp_path)

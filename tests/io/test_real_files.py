@@ -12,7 +12,7 @@ import pytest
 from nexdenoise.errors import Refusal
 from nexdenoise.io import ReadOptions, find_scans, read_scan
 
-from .synthetic import assert_same_in_space
+from .synthetic import assert_same_in_space, save_nifti
 
 # For each scan of a case, the reference's magnitude and phase.
 REFERENCES = {
@@ -121,3 +121,12 @@ def test_philips_real_and_imaginary_with_a_real_scan_s_tags(shared_data, tmp_pat
             image.PixelData = np.rint(part(expected.repeats[0, :, :, z]).T / step + 2047.5).astype("<u2").tobytes()
             image.save_as(tmp_path / f"{letter}{z}")
     np.testing.assert_allclose(read_scan(tmp_path).repeats, expected.repeats, atol=0.71 * step)
+
+
+@pytest.mark.parametrize("case", ["philips_epi_brain", "single_ulf_3dfse_sagittal"])
+def test_a_real_phase_is_known_without_a_label_and_its_magnitude_is_not_mistaken(shared_data, tmp_path, case):
+    values = read_scan(shared_data / "repeats" / case).repeats
+    magnitude = np.rint(np.abs(values) / np.abs(values).max() * 4095)
+    np.testing.assert_array_equal(read_scan(save_nifti(tmp_path / "a.nii", magnitude)).repeats, magnitude)
+    with pytest.raises(Refusal, match="is a phase image"):
+        read_scan(save_nifti(tmp_path / "b.nii", np.rint((np.angle(values) / np.pi + 1) * 2047.5)))

@@ -131,6 +131,8 @@ def _choose_components(parts: Sequence[Part], options: ReadOptions) -> tuple[tup
     for present, missing in ((real, "imaginary part"), (imaginary, "real part"), (phase, "magnitude")):
         if present:
             alternative = ", or give --ignore-phase to use the magnitude alone" if magnitude else ""
+            if not magnitude and present[0].format not in ("dicom", "parrec"):
+                alternative = f", or rename the file or its folder if it is no {present[0].component} part"
             raise Refusal(
                 f"{present[0].sources[0]}: the {present[0].component} part of an image whose {missing} is missing. "
                 f"Add the {missing}{alternative}."

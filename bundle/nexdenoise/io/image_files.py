@@ -10,7 +10,7 @@ from nexdenoise.io import itk_formats, nifti
 from nexdenoise.io.contrast import contrast_difference
 from nexdenoise.io.findings import Findings
 from nexdenoise.io.formats import image_suffix, stem_of
-from nexdenoise.io.image_names import ImageName, parse_name
+from nexdenoise.io.image_names import COMPONENT_WORDS, ImageName, parse_name
 from nexdenoise.io.nex_layout import AVERAGE, NexPlace, nex_places
 from nexdenoise.io.options import ReadOptions
 from nexdenoise.io.parts import Candidate, Component, Part, grouped, opaque_key
@@ -32,6 +32,7 @@ class _Image:
 def find_image_scans(files: Sequence[InputFile], options: ReadOptions, findings: Findings) -> None:
     """All named files are one scan. In folders, only files whose names or sidecars say so belong together."""
     places = nex_places(file.path for file in files if not file.named)
+    names = _names(files)
     groups: dict[object, list[InputFile]] = defaultdict(list)
     for file in files:
         place = places.get(file.path)
@@ -42,16 +43,24 @@ def find_image_scans(files: Sequence[InputFile], options: ReadOptions, findings:
         elif place:
             groups[place.root].append(file)
         else:
-            groups[file.path.parent, parse_name(stem_of(file.path)).scan].append(file)
+            groups[file.path.parent, names[file].scan].append(file)
     scans: list[list[_Image]] = []
     for group in (twin for alike in groups.values() for twin in _split_twins(alike, places)):
         with findings.trying(group[0].path):
-            images = [image for file in group if (image := _read(file, places.get(file.path), options, findings))]
-            if images:
+            read = (_read(file, names[file], places.get(file.path), options, findings) for file in group)
+            if images := [image for image in read if image]:
                 scans += [images] if group[0].named or group[0].path in places else _split_runs(images, options)
     for images in _join_series(scans):
         with findings.trying(images[0].file.path):
             findings.candidates.append(_candidate(images, places.get(images[0].file.path)))
+
+
+def _names(files: Sequence[InputFile]) -> dict[InputFile, ImageName]:
+    names: dict[InputFile, ImageName] = {}
+    for in_folder in grouped(files, lambda file: file.path.parent).values():
+        stems = {stem_of(file.path).lower() for file in in_folder}
+        names |= {file: parse_name(stem_of(file.path), stems) for file in in_folder}
+    return names
 
 
 def _split_twins(group: list[InputFile], places: dict[Path, NexPlace]) -> list[list[InputFile]]:
@@ -61,14 +70,15 @@ def _split_twins(group: list[InputFile], places: dict[Path, NexPlace]) -> list[l
     return list(grouped(group, lambda file: image_suffix(file.path)).values())
 
 
-def _read(file: InputFile, place: NexPlace | None, options: ReadOptions, findings: Findings) -> _Image | None:
+def _read(
+    file: InputFile, name: ImageName, place: NexPlace | None, options: ReadOptions, findings: Findings
+) -> _Image | None:
     path = file.path
     if read_record(path):
         findings.results.add(path)
     part = nifti.read_header(path) if file.format == "nifti" else itk_formats.read_header(path, file.format)
     if file.format == "nifti" and nifti.is_result(part):
         findings.results.add(path)
-    name = parse_name(stem_of(path))
     if place:
         name = replace(name, image=f"NEX{place.repeat}", component=place.component, run=place.repeat)
     given = _given_component(file, options)
@@ -81,8 +91,8 @@ def _read(file: InputFile, place: NexPlace | None, options: ReadOptions, finding
     claims = [claim for claim in dict.fromkeys((given, name.component, sidecar.component)) if claim]
     if part.component is Component.COMPLEX:
         claims = [Component.COMPLEX, *([given] if given else [])]
-    elif not claims and file.folders and file.folders[-1].lower() == "phase":
-        claims = [Component.PHASE]  # nothing pairs it with a magnitude, but it must not pass for one
+    elif not claims and COMPONENT_WORDS.get(path.parent.name.lower()) is Component.PHASE:
+        claims = [Component.PHASE]  # a folder of that name is all that keeps it from passing for a magnitude
     if len(claims) > 1:
         raise Refusal(
             f"{path}: its values, name, sidecar and the options disagree on whether it is {claims[0]} or {claims[1]}. "

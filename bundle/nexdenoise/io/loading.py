@@ -9,6 +9,7 @@ import numpy as np
 from nexdenoise.errors import Refusal
 from nexdenoise.io.parts import Component, Part
 from nexdenoise.io.phase import choose_units
+from nexdenoise.io.value_checks import check_magnitude, check_signed, finite_range
 
 _SLAB = 16  # slices transposed at a time; single slices would be written at a cache line a voxel
 
@@ -20,10 +21,14 @@ def load_repeats(first: Sequence[Part], second: Sequence[Part], phase_units: str
     repeats = np.empty(shape, np.float32 if is_magnitude and not second else np.complex64)
     for part, volumes in _filled(first, repeats.real if second else repeats):
         if is_magnitude:
-            _check_unsigned(part, volumes)
+            check_magnitude(part, volumes)
+        elif second:
+            check_signed(part, volumes)
     for part, volumes in _filled(second, repeats.imag) if second else ():
         if is_magnitude:
             _convert_to_radians(part, volumes, phase_units)
+        else:
+            check_signed(part, volumes)
     if is_magnitude and second:
         with np.errstate(invalid="ignore"):
             for plane in repeats.reshape(-1, *shape[2:]):
@@ -46,36 +51,10 @@ def _filled(parts: Sequence[Part], target: np.ndarray) -> Iterator[tuple[Part, n
         yield part, volumes
 
 
-def _finite_range(volumes: np.ndarray) -> tuple[float, float]:
-    low, high = math.inf, -math.inf
-    for volume in volumes:
-        finite = np.isfinite(volume)
-        low = min(low, float(volume.min(where=finite, initial=math.inf)))
-        high = max(high, float(volume.max(where=finite, initial=-math.inf)))
-    return low, high
-
-
 def _convert_to_radians(part: Part, volumes: np.ndarray, given: str | None) -> None:
     try:
-        unit = choose_units(*_finite_range(volumes), given, part.stated_units, part.usual_units)
+        unit = choose_units(*finite_range(volumes), given, part.stated_units, part.usual_units)
     except Refusal as refusal:
         raise Refusal(f"{part.sources[0]}: {refusal}") from None
     volumes -= unit.zero
     volumes *= math.tau / unit.cycle
-
-
-def _check_unsigned(part: Part, volumes: np.ndarray) -> None:
-    """Interpolation leaves a magnitude slightly negative here and there. Whole negative regions mean another image."""
-    for volume in volumes:
-        if np.fmin.reduce(volume, axis=None) >= 0:
-            continue
-        values = np.nan_to_num(volume[:, :, :: max(1, volume.shape[2] // 32)], posinf=0, neginf=0)
-        # Means of 4×4 voxels, in which ringing and noise cancel.
-        nx, ny = (min(4, length) for length in values.shape[:2])
-        values = values[: values.shape[0] // nx * nx, : values.shape[1] // ny * ny]
-        means = values.reshape(values.shape[0] // nx, nx, -1, ny, values.shape[2]).mean(axis=(1, 3))
-        if np.mean(means < -0.1 * np.percentile(np.abs(values), 99)) > 0.002:
-            raise Refusal(
-                f"{part.sources[0]}: whole regions are negative, so this is not an MR magnitude image (a phase, a real "
-                "part or CT?). Give magnitudes, with --phase for their phase, or real parts with --imaginary."
-            )

@@ -1,7 +1,7 @@
 """The layout of the method's authors: NEX1/R, NEX1/I, NEX2/R, … with the average in R, I and M beside them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from nexdenoise.io.formats import stem_of
 from nexdenoise.io.parts import COMPONENT_LETTERS, Component
 
 AVERAGE = "the average of the NEX folders beside it"
+_PARTS = COMPONENT_LETTERS | {"REAL": Component.REAL, "IMAG": Component.IMAGINARY, "IMAGINARY": Component.IMAGINARY}
 
 
 class NexPlace(NamedTuple):
@@ -19,15 +20,15 @@ class NexPlace(NamedTuple):
 
 def nex_places(paths: Iterable[Path]) -> dict[Path, NexPlace]:
     """Where each file that is in such a layout stands in it."""
-    places = {path: place for path in paths if (place := _place(path.absolute()))}
-    roots = {place.root for place in places.values() if place.repeat is not None}
-    return {path: place for path, place in places.items() if place.root in roots}
+    possible = {path: list(_places(path.absolute())) for path in paths}
+    roots = {place.root for places in possible.values() for place in places if place.repeat is not None}
+    found = {path: [place for place in places if place.root in roots] for path, places in possible.items()}
+    return {path: places[0] for path, places in found.items() if places}
 
 
-def _place(path: Path) -> NexPlace | None:
-    for letter, folder in ((path.parent.name, path.parent.parent), (stem_of(path), path.parent)):
-        if component := COMPONENT_LETTERS.get(letter.upper()):
-            if match := re.fullmatch(r"NEX[ _-]?(\d+)", folder.name, re.IGNORECASE):
-                return NexPlace(folder.parent, int(match[1]), component)
-            return NexPlace(folder, None, component)
-    return None
+def _places(path: Path) -> Iterator[NexPlace]:
+    """A part is a folder, with its images at any depth, or else one file."""
+    for name, folder in (*((parent.name, parent.parent) for parent in path.parents), (stem_of(path), path.parent)):
+        if component := _PARTS.get(name.upper()):
+            match = re.fullmatch(r"NEX[ _-]?(\d+)", folder.name, re.IGNORECASE)
+            yield NexPlace(folder.parent, int(match[1]), component) if match else NexPlace(folder, None, component)

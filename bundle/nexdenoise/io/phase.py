@@ -33,6 +33,8 @@ _SPELLINGS = {"rad": "radians", "radian": "radians", "mrad": "milliradians", "de
 _MOST_TURNS = 100
 # Radians mistaken for any of the other units span less than this.
 _FEWEST_TURNS = 0.02
+# The integer units overlap: 0 to 4095 is also 0.65 of a turn in milliradians, and ±3142 is 0.77 of one in ±4096.
+_NEARLY_A_TURN = 0.9
 
 
 def units_named(text: object) -> str | None:
@@ -46,11 +48,17 @@ def is_one_turn(low: float, high: float) -> bool:
     return any(abs(PHASE_UNITS[name].turns(low, high) - 1) < 0.01 for name in ("radians", "milliradians"))
 
 
+def spanning_units(low: float, high: float) -> str | None:
+    """The units in which values from low to high are exactly one turn, as wrapped phase with noise in it is."""
+    fitting = (name for name, unit in PHASE_UNITS.items() if unit.holds(low, high))
+    return next((name for name in fitting if abs(PHASE_UNITS[name].turns(low, high) - 1) < 0.005), None)
+
+
 def choose_units(low: float, high: float, given: str | None, stated: str | None, usual: tuple[str, ...]) -> PhaseUnit:
     """The units of phase values that run from low to high.
 
     `given` is the user's word, `stated` the header's, and `usual` are the vendor's conventions. A convention is
-    believed only if the values bear it out by spanning much of a turn, as the noise in any real scan does.
+    believed only if the values bear it out by spanning nearly a turn, as the noise in any real scan does.
     """
     span = f"the phase runs from {low:.5g} to {high:.5g}"
     stated_fits = stated is not None and _plausible(stated, low, high, unwrapped=False)
@@ -59,12 +67,14 @@ def choose_units(low: float, high: float, given: str | None, stated: str | None,
     if given:
         if _plausible(given, low, high, unwrapped=True):
             return PHASE_UNITS[given]
-        raise Refusal(f"{span}, which does not fit --phase-units {given}. Choose from {', '.join(PHASE_UNITS)}.")
+        spanning = spanning_units(low, high)
+        remedy = f"That is one turn in {spanning}: give those" if spanning else f"Choose from {', '.join(PHASE_UNITS)}"
+        raise Refusal(f"{span}, which does not fit --phase-units {given}. {remedy}.")
     if stated and stated_fits:
         return PHASE_UNITS[stated]
     for name in (*usual, "radians"):
         unit = PHASE_UNITS[name]
-        if unit.holds(low, high) and unit.turns(low, high) > 0.4:
+        if unit.holds(low, high) and unit.turns(low, high) > (0.4 if name == "radians" else _NEARLY_A_TURN):
             return unit
     cause = f"which is not wrapped phase in {stated} as its header says" if stated else "and nothing gives its units"
     raise Refusal(f"{span}, {cause}. Give --phase-units ({', '.join(PHASE_UNITS)}), or --ignore-phase.")
@@ -73,6 +83,6 @@ def choose_units(low: float, high: float, given: str | None, stated: str | None,
 def _plausible(name: str, low: float, high: float, unwrapped: bool) -> bool:
     unit = PHASE_UNITS[name]
     turns = unit.turns(low, high)
-    if name != "radians" and 0 < turns < _FEWEST_TURNS:
+    if spanning_units(low, high) not in (None, name) or (name != "radians" and 0 < turns < _FEWEST_TURNS):
         return False
     return unit.holds(low, high) or (unwrapped and not unit.zero and turns < _MOST_TURNS)

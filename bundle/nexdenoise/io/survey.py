@@ -13,7 +13,7 @@ from nexdenoise.io.image_files import find_image_scans
 from nexdenoise.io.options import DEFAULT_OPTIONS, ReadOptions
 from nexdenoise.io.parts import Candidate, Component, grouped, opaque_key
 from nexdenoise.io.record import read_record, record_path
-from nexdenoise.io.walk import InputFile, list_files
+from nexdenoise.io.walk import InputFile, entry_point, list_files
 from nexdenoise.scan import Scan
 
 _LONGEST_NAME = 150  # bytes; leaves room for suffixes within the 255 that file systems allow
@@ -50,10 +50,10 @@ class Survey:
 
 def find_scans(inputs: Sequence[Path], options: ReadOptions = DEFAULT_OPTIONS) -> Survey:
     """A broken scan is listed in `refused`. Only a mistake in the inputs or options as a whole is raised."""
-    options = replace(options, phase=tuple(map(Path, options.phase)), imaginary=tuple(map(Path, options.imaginary)))
-    paths = (*map(Path, inputs), *options.phase, *options.imaginary)
     findings = Findings()
-    files, seen = list_files(paths, findings)
+    files, seen = list_files([Path(path) for path in (*inputs, *options.phase, *options.imaginary)], findings)
+    options = replace(options, phase=_entry_points(options.phase), imaginary=_entry_points(options.imaginary))
+    paths = (*_entry_points(inputs), *options.phase, *options.imaginary)
     _read_headers(files, options, findings)
     candidates = _without_results(findings, {file.path for file in files if file.named})
     candidates = _join_repeats(candidates, paths, options, findings)
@@ -75,16 +75,21 @@ def read_scan(paths: Path | Sequence[Path], options: ReadOptions = DEFAULT_OPTIO
     return find_scans(inputs, options).only_scan("Give the files of one of them.").load()
 
 
+def _entry_points(paths: Sequence[Path]) -> tuple[Path, ...]:
+    return tuple(entry_point(Path(path)) for path in paths)
+
+
 def _read_headers(files: list[InputFile], options: ReadOptions, findings: Findings) -> None:
     dicom = [file for file in files if file.format == "dicom"]
     parrec = [file for file in files if file.format == "parrec"]
     images = [file for file in files if file.format not in ("dicom", "parrec")]
-    if options.phase or options.imaginary:
-        for file in files:
-            if not file.named or file.format in ("dicom", "parrec"):
+    if given := options.phase or options.imaginary:
+        known = {file.path for file in images if file.named} | {path for path, _ in findings.refused}
+        for path in (*given, *(file.path for file in files)):
+            if path not in known:
                 raise Refusal(
-                    f"{file.path}: --phase and --imaginary are for NIfTI, NRRD and MetaImage files named one by one. "
-                    "Give scanner files and folders as plain inputs."
+                    f"{path}: --phase and --imaginary are for NIfTI, NRRD and MetaImage files named one by one. "
+                    "Name the images themselves, or give scanner files and folders as plain inputs."
                 )
     find_image_scans(images, options, findings)
     if parrec:

@@ -11,6 +11,7 @@ from nexdenoise.io.formats import COMPANION_SUFFIXES, beside, format_of, image_s
 from nexdenoise.io.guards import damaged, reading
 
 _HEADER_OF_DATA = {".rec": ".par", ".img": ".hdr"}
+_RAW_DATA = (".raw", ".zraw", ".raw.gz")
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class InputFile:
 def list_files(inputs: Sequence[Path], findings: Findings) -> tuple[list[InputFile], list[Path]]:
     """The image files, and every file that was seen."""
     _check_inputs(inputs)
-    inputs = list(dict.fromkeys(_entry_point(path) for path in inputs))
+    inputs = list(dict.fromkeys(entry_point(path) for path in inputs))
     several_folders = sum(path.is_dir() for path in inputs) > 1
     files, seen = [], []
     first_names: dict[tuple[int, int], Path] = {}
@@ -63,9 +64,14 @@ def _check_inputs(inputs: Sequence[Path]) -> None:
         if identity in identities:
             raise Refusal(f"{path}: the same file is given twice, and a copy is not a repeat. Give each input once.")
         identities.add(identity)
+        # A shell pattern names data files along with their headers.
+        if path.name.lower().endswith(_RAW_DATA) and path.is_file():
+            stem = path.with_name(path.name.removesuffix(".gz")).with_suffix(".mhd")
+            if not {stem, stem.with_suffix(".nhdr")} & set(inputs):
+                raise Refusal(f"{path}: voxels without a header. Name their .nhdr or .mhd file instead.")
 
 
-def _entry_point(path: Path) -> Path:
+def entry_point(path: Path) -> Path:
     """Users point at a DICOMDIR to mean its folder, and at a data file to mean its header."""
     if path.name.upper() == "DICOMDIR" and path.is_file():
         return path.parent
@@ -100,7 +106,7 @@ def _image_format(path: Path, named: bool, findings: Findings) -> str | None:
         findings.pass_over(path, "not a regular file")
         return None
     if path.name.lower().endswith(COMPANION_SUFFIXES):
-        _entry_point(path)  # data without its header is a broken scan
+        entry_point(path)  # data without its header is a broken scan
         findings.pass_over(path, "a sidecar or data file, read through its image")
         return None
     if kind := format_of(path):

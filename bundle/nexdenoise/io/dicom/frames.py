@@ -77,12 +77,15 @@ def read_frames(path: Path, dataset: Dataset, file: BinaryIO, place: NexPlace | 
     for index in range(count):
         attributes = Attributes(dataset, index)
         claims = vendors.components(attributes) | ({place.component} if place else set())
+        if place and place.component in (Component.REAL, Component.IMAGINARY):
+            # Offline reconstructions borrow a magnitude's header. A true magnitude is refused by its values.
+            claims.discard(Component.MAGNITUDE)
         if kind := vendors.not_acquired(attributes, Component.PHASE in claims):
             others.append(kind)
             continue
         if len(claims) > 1:
             raise Refusal(
-                f"{path}: its header{' and folder' * bool(place)} marks it as both {' and '.join(sorted(claims))}. "
+                f"{path}: marked as both {' and '.join(sorted(claims))} by its header{' and folder' * bool(place)}. "
                 "Export it again, with nothing edited or moved."
             )
         frame = _frame(attributes, series, pixels, index, next(iter(claims), Component.MAGNITUDE), place)

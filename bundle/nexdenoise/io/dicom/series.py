@@ -13,7 +13,7 @@ from nexdenoise.errors import Refusal
 from nexdenoise.io.dicom.attributes import as_list
 from nexdenoise.io.dicom.frames import Frame, Series, read_frames, series_of
 from nexdenoise.io.dicom.stacks import Stack, are_separate_stacks, by_contrast, by_orientation, is_localizer, join_parts
-from nexdenoise.io.dicom.volumes import make_volumes
+from nexdenoise.io.dicom.volumes import by_position, make_volumes
 from nexdenoise.io.findings import Findings, Refused
 from nexdenoise.io.guards import damaged, reading
 from nexdenoise.io.nex_layout import AVERAGE, NexPlace, nex_places
@@ -87,7 +87,7 @@ def _not_an_mr_image(path: Path, dataset: pydicom.Dataset) -> str | None:
     """Why the file can be passed over, if it can. Another modality's images are a mistake that users must hear of."""
     sop_class = UID(str(dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID") or ""))
     modality = str(dataset.get("Modality") or "")
-    if sop_class not in _MR_IMAGES and not (modality or sop_class.keyword == "MediaStorageDirectoryStorage"):
+    if sop_class not in _MR_IMAGES and not (modality or sop_class.type == "SOP Class"):
         raise damaged(path, "truncated, damaged or not DICOM")
     if sop_class in _MR_IMAGES and not dataset.get("BitsAllocated"):
         raise damaged(path, "truncated or damaged: the header of an MR image is incomplete")
@@ -116,10 +116,15 @@ def _series_beside_unreadable_files(pool: _Pool, findings: Findings) -> set[Seri
     doubtful = set()
     for folder in {path.parent for path in unreadable}:
         there = [key for key, frames in pool.frames.items() if any(frame.path.parent == folder for frame in frames)]
-        if len(there) == 1 and max(Counter(frame.path for frame in pool.frames[there[0]]).values()) == 1:
+        if len(there) == 1 and _may_lack_a_file(pool.frames[there[0]]):
             doubtful.add(there[0])
             findings.leave_unused(pool.frames[there[0]][0].path, "a series that an unreadable file beside it may be of")
     return doubtful
+
+
+def _may_lack_a_file(frames: list[Frame]) -> bool:
+    has_every_slice = 1 < len(by_position(frames)) == frames[0].planned_slices
+    return not has_every_slice and max(Counter(frame.path for frame in frames).values()) == 1
 
 
 def _stacks(frames: list[Frame], options: ReadOptions, pool: _Pool, findings: Findings) -> list[Stack]:
@@ -136,6 +141,10 @@ def _stacks(frames: list[Frame], options: ReadOptions, pool: _Pool, findings: Fi
         if odd.series not in pool.broken:
             pool.broken[odd.series] = Refused(odd.path, refusal)
             findings.refused.append(pool.broken[odd.series])
+    planned, present = frames[0].planned_slices or 0, sum(len(by_position(group)) for group in groups)
+    if present <= planned / 2 and frames[0].series not in pool.broken:  # with more, it is refused
+        reason = f"{planned - present} of the {planned} slices that the header lists, as they were not found"
+        findings.leave_unused(frames[0].path, reason)
     stacks = []
     for number, group in enumerate(groups, 1):
         for variant, of_contrast in ({"": group} if options.each else by_contrast(group)).items():

@@ -54,6 +54,8 @@ def _check_told_apart(places: list[list[Frame]]) -> None:
 
 def _part(frames: Sequence[Frame], volume_count: int) -> Part:
     first = frames[0]
+    if other := next((frame for frame in frames if frame.series.patient != first.series.patient), None):
+        raise Refusal(f"{other.path}: from another patient than {first.path}. Give each patient a folder of their own.")
     scalings = {(frame.scaling.is_philips_precise, frame.scaling.phase_units) for frame in frames}
     if len(scalings) > 1:
         raise Refusal(f"{first.path}: only some slices of its series have kept their scaling tags. Export it again.")
