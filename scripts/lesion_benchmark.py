@@ -8,16 +8,14 @@ from statistics import fmean
 import numpy as np
 import torch
 
+from nexdenoise.evaluation.anatomy import central_anatomy
 from nexdenoise.evaluation.lesions import CONTRASTS, FALSE_ALARMS, SHAPES, LesionTrial, Method, Tally
 from nexdenoise.inference import load_pipeline
 from nexdenoise.physics import simulate
-from nexdenoise.physics.filters import average_to
 from nexdenoise.scan import Scan
 from nexdenoise.training.splits import list_scans
-from nexdenoise.transforms import LoadRepeatsd, ScaleIntensityd, SlicesLastd, Steps
 
 SIGMA = 0.06
-_VOXELS = 72**3
 
 
 def methods(models: list[str]) -> dict[str, Method]:
@@ -32,20 +30,6 @@ def methods(models: list[str]) -> dict[str, Method]:
     else:
         print("BM4D is missing: it comes with the `peers` extra.\n")
     return chosen | {model: shipped(model) for model in models}
-
-
-def anatomy(item: dict[str, object]) -> torch.Tensor:
-    """The middle of a scan. Finer voxels are averaged to 1.2 mm, which takes out much of the scan's own noise."""
-    data = Steps([LoadRepeatsd(), SlicesLastd(), ScaleIntensityd()])(item)
-    volume = data["image"].abs().mean(0)
-    volume = average_to(
-        volume, [round(n * min(1, mm / 1.2)) for n, mm in zip(volume.shape, data["spacing"], strict=True)]
-    )
-    slices = min(72, volume.shape[2])
-    sides = [round((_VOXELS / slices) ** 0.5)] * 2 + [slices]
-    return volume[
-        *(slice(max(0, (n - side) // 2), (n + side) // 2) for n, side in zip(volume.shape, sides, strict=True))
-    ]
 
 
 def print_tables(tallies: dict[str, Tally]) -> None:
@@ -82,7 +66,7 @@ def main() -> None:
     trial, count = LesionTrial(methods(arguments.models), SIGMA), 0
     with simulate.seeded(0):
         for item in list_scans(arguments.dataset_dir, arguments.split):
-            clean = anatomy(item)
+            clean = central_anatomy(item, 72**3)
             phasor = torch.polar(torch.ones(()), simulate.smooth_field(clean.shape, 32))
             count += trial.add(clean.numpy(), phasor.numpy(), arguments.draws)
     print(f"{count} lesions\n")

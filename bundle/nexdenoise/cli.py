@@ -1,7 +1,6 @@
 """The `nexdenoise` command: arguments in, messages out. Each command imports what it needs, so help is instant."""
 
 import argparse
-import importlib
 import io
 import logging
 import os
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from nexdenoise.arguments import make_parser
 from nexdenoise.errors import Refusal
+from nexdenoise.startup import import_inference, import_without
 
 if TYPE_CHECKING:
     from nexdenoise.batch import Progress, Result, ScanDenoiser, Summary
@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Treat a polite kill as Ctrl-C, so that partial files are removed.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        _import_nibabel_alone()
+        import_without("nibabel", ["pydicom"])  # it would load every DICOM decoder, for an extension never read here
         status = run(arguments)
         sys.stdout.flush()
         return status
@@ -51,16 +51,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
     return 1
-
-
-def _import_nibabel_alone() -> None:
-    """nibabel would import pydicom and all its decoders, for a NIfTI extension that is never read here."""
-    if "pydicom" not in sys.modules:
-        sys.modules["pydicom"] = None  # type: ignore[assignment]
-        try:
-            importlib.import_module("nibabel")
-        finally:
-            del sys.modules["pydicom"]
 
 
 def _read_options(arguments: argparse.Namespace) -> "ReadOptions":
@@ -82,6 +72,7 @@ def _denoise(arguments: argparse.Namespace) -> int:
     from nexdenoise.batch import denoise_files
 
     def make_denoiser() -> "ScanDenoiser":
+        import_inference()
         from nexdenoise.inference import load_pipeline
 
         return load_pipeline(arguments.model, arguments.device, arguments.strength, arguments.complex, arguments.each)
