@@ -58,7 +58,8 @@ def bundle(archive, tmp_path_factory):
 def assert_usable_from_python(python, bundle, tmp_path):
     # From the folder above the bundle, `import nexdenoise` would find the bundle itself and not its package.
     run(python, "-c", USE_FROM_PYTHON, bundle.parent, tmp_path / "loaded.pt", cwd=bundle.parent)
-    torch.testing.assert_close(torch.load(tmp_path / "loaded.pt"), torch.load(find_weights(None)), rtol=0, atol=0)
+    loaded, packed = torch.load(tmp_path / "loaded.pt"), torch.load(bundle / "models/model.pt")
+    torch.testing.assert_close(loaded, packed, rtol=0, atol=0)
 
 
 def test_the_zip_has_one_folder_with_the_zoos_files_and_no_strays(archive):
