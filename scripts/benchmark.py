@@ -24,6 +24,7 @@ from nexdenoise.inference import load_pipeline
 from nexdenoise.physics import simulate
 from nexdenoise.physics.filters import resize
 from nexdenoise.physics.phantoms import knee_phantom
+from nexdenoise.startup import reuse_memory
 
 SIGMA = 0.1
 # A child's peak memory starts from its parent's, so a small process in between starts the command.
@@ -60,6 +61,7 @@ def time_ours(source: Path, model: str, device: str | None, runs: int) -> dict[s
         lambda: peaks.append(int(subprocess.check_output([sys.executable, "-c", _MEASURE, *command]))), runs
     )
     print(f"nexdenoise {model}: peak memory {max(peaks) / (2**30 if sys.platform == 'darwin' else 2**20):.2f} GiB")
+    reuse_memory()  # as the command does
     pipeline = load_pipeline(model, device)
     warm = median_seconds(lambda: denoise_files([source], output, pipeline, overwrite=True), runs)
     return {f"nexdenoise {model}, whole command": whole, f"nexdenoise {model}, without start-up": warm}
@@ -94,7 +96,7 @@ def main() -> None:
     parser.add_argument("--no-peers", action="store_true")
     arguments = parser.parse_args()
     print(f"{arguments.shape} × 2 complex repeats, {os.cpu_count()} cores, torch {torch.__version__}")
-    seconds = {}
+    seconds: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "scan.nii")
         average = write_scan(arguments.shape, source)

@@ -1,11 +1,14 @@
 """Make the command start quickly. This changes the whole process, so the Python function uses none of it."""
 
+import ctypes
 import gc
 import importlib
 import os
+import platform
 import sys
 from collections.abc import Sequence
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # MONAI imports every optional package that it finds. Denoising needs none of these, which take half of that time.
 _UNUSED_BY_INFERENCE = (
     "ignite",
@@ -36,6 +39,15 @@ def import_without(module: str, hidden: Sequence[str]) -> None:
             del sys.modules[name]
 
 
+def reuse_memory() -> None:
+    """Have glibc keep freed tensors for the next ones. Fresh pages cost a fault each, and a third of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**27)  # larger ones go back at once, or the largest scans would fragment the heap
+        mallopt(_M_TRIM_THRESHOLD, 2**29)
+
+
 def import_inference() -> None:
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare torch most of its page faults
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, for the tensors that are too large to keep
+    reuse_memory()
     import_without("nexdenoise.inference", _UNUSED_BY_INFERENCE)

@@ -61,7 +61,7 @@ class HaloInferer(SlidingWindowInferer):
         self, inputs: Tensor, network: Any, *args: Any, on_tile: OnTile | None = None, **kwargs: Any
     ) -> Tensor:
         shape = inputs.shape[2:]
-        memory = max(self.gibibytes * 2**30, 24 * shape.numel())
+        memory = max(self.gibibytes * 2**30, 26 * shape.numel())
         if inputs.is_cuda:
             memory = 0.8 * torch.cuda.mem_get_info(inputs.device)[0]
         if self.forward.reduces(inputs.device):
@@ -80,11 +80,13 @@ class HaloInferer(SlidingWindowInferer):
         tiles = list(itertools.product(*plan))
         result = None
         for done, tile in enumerate(tiles, 1):
-            output = self.forward(inputs[..., *(read for read, _ in tile)], network)
+            (rx, x), (ry, y), (rz, z) = tile
+            output = self.forward(inputs[..., rx, ry, rz], network)
             if result is None:
                 result = output.new_empty((*output.shape[:2], *inputs.shape[2:]))
-            crop = (slice(kept.start - read.start, kept.stop - read.start) for read, kept in tile)
-            result[..., *(kept for _, kept in tile)] = output[..., *crop]
+            cx, cy, cz = (slice(kept.start - read.start, kept.stop - read.start) for read, kept in tile)
+            result[..., x, y, z] = output[..., cx, cy, cz]
+            del output
             if on_tile is not None:
                 on_tile(done, len(tiles))
         assert result is not None

@@ -79,7 +79,7 @@ class NoiseUNet(DenoisingNetwork):
     def __init__(self, width: int = 48, coarse_width: int = 64, blocks: int = 2) -> None:
         super().__init__(width=width, coarse_width=coarse_width, blocks=blocks)
         self.receptive_radius = 17 + 16 * blocks
-        self.bytes_per_voxel = 170 + 2 * width
+        self.bytes_per_voxel = 120 + 2 * width
         self.noise_level = NoiseLevelNet()
         self.block_kernel: Tensor
         self.register_buffer("block_kernel", _block_kernel(), persistent=False)
@@ -108,6 +108,7 @@ class NoiseUNet(DenoisingNetwork):
         features = self.encoder(self.read_noisy(power).add_(features))
         features = features + _unfold(self.up(self.coarse(self.down(features))))
         pilot = noisy - self.spectrum.noise(coefficients, self.pilot_shrinkage(features).sub_(power))
+        del power
         power = log_power(self.spectrum(2 * pilot))
         features = self.decoder(self.read_pilot(power).add_(features))
         noise = self.spectrum.noise(coefficients, self.final_shrinkage(features).sub_(power))
@@ -125,7 +126,7 @@ class NoiseUNet(DenoisingNetwork):
         # The constants centre these, since inputs with a large mean drive units out of use.
         bands = noise.abs() - 0.6  # the noise's strength, and its correlation along each axis
         conditions = torch.stack([level.mean(-1) - 1, level.amin(-1) - 1, floor[..., 0] - 0.4, bands.mean(-1)], -1)
-        pooled = functional.avg_pool3d(torch.cat([bands, conditions], -1).permute(0, 4, 1, 2, 3).float(), 2)
+        pooled = functional.avg_pool3d(torch.cat([bands, conditions], -1).float().permute(0, 4, 1, 2, 3), 2)
         features = self.stem(torch.cat([compressed, deficit, conditions], -1).permute(0, 4, 1, 2, 3))
         features = features * functional.interpolate(1 + self.context(pooled), scale_factor=2.0)
         return features, (detail + shift).permute(0, 4, 1, 2, 3), shift.permute(0, 4, 1, 2, 3)

@@ -10,7 +10,8 @@ def power(volume: Tensor) -> Tensor:
     """The squared modulus."""
     if not volume.is_complex():
         return volume.square()
-    return volume.real.square().addcmul_(volume.imag, volume.imag)
+    squares = torch.view_as_real(volume.resolve_conj()).square()
+    return squares[..., 0] + squares[..., 1]
 
 
 def modulus(volume: Tensor) -> Tensor:
@@ -20,8 +21,7 @@ def modulus(volume: Tensor) -> Tensor:
 
 def unit(volume: Tensor) -> Tensor:
     """The phase as numbers of modulus 1; exactly 1 where the volume is 0."""
-    volume = volume + 1e-15
-    return volume.mul_(power(volume).add_(1e-37).rsqrt_())
+    return (volume + 1e-15).sgn_()
 
 
 def split_complex(repeats: Tensor) -> Tensor:

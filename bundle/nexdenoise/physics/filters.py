@@ -17,13 +17,15 @@ def apply_separable(volume: Tensor, matrices: Sequence[Tensor | None], reach: in
     `reach` promises square matrices that are zero further than that from the diagonal, which keeps the cost per
     voxel the same for volumes of any size.
     """
-    if volume.is_complex():
-        real, imaginary = (apply_separable(part.contiguous(), matrices, reach) for part in (volume.real, volume.imag))
-        return torch.complex(real, imaginary)
+    parts = 2 if volume.is_complex() else 1
+    if volume.is_complex():  # as real numbers, interleaved along the last axis
+        volume = torch.view_as_real(volume.resolve_conj()).flatten(-2)
     for axis, matrix in zip((-3, -2, -1), matrices, strict=True):
         if matrix is not None:
-            volume = _apply_along(volume, matrix.to(volume), axis, reach)
-    return volume
+            interleaved = parts if axis == -1 else 1
+            matrix = torch.kron(matrix.contiguous(), torch.eye(2)) if interleaved == 2 else matrix
+            volume = _apply_along(volume, matrix.to(volume), axis, reach and reach * interleaved)
+    return torch.view_as_complex(volume.unflatten(-1, (-1, 2)).contiguous()) if parts == 2 else volume
 
 
 def _apply_along(volume: Tensor, matrix: Tensor, axis: int, reach: int | None) -> Tensor:
@@ -31,7 +33,7 @@ def _apply_along(volume: Tensor, matrix: Tensor, axis: int, reach: int | None) -
     rows, columns = matrix.shape
     lines = volume.reshape(math.prod(shape[:axis]), columns, -1)
     shape[axis] = rows
-    if reach is None or rows <= 6 * _BAND_ROWS:
+    if reach is None or rows <= 3 * _BAND_ROWS:
         return (lines[..., 0] @ matrix.T if axis == -1 else matrix @ lines).reshape(shape)
     result = torch.empty_like(lines)
     for start in range(0, rows, _BAND_ROWS):

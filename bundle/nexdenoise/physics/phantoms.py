@@ -33,7 +33,7 @@ def knee_phantom(shape: Sequence[int] = (96, 96, 96)) -> Tensor:
     rim = ((x.abs() - 0.23).square() + (0.75 * y).square()).sqrt()
     meniscus = torch.minimum(0.45 * (rim - 0.14) - (z + 0.02).abs(), 0.3 - rim)
     ligament = 0.045 - (x.square() + (y + 0.9 * z).square()).sqrt() - (z.abs() > 0.25).float()
-    layers = [
+    layers: list[tuple[Tensor, Tensor | float]] = [
         (leg, 0.2 + 0.03 * smooth_field(shape, 3.0)),  # fat
         (leg - 0.1, 0.42 + 0.04 * fibres - 0.14 * torch.exp(-(smooth_field(shape, (18, 18, 70)) / 0.12).square())),
         (joint, 0.26 + 0.03 * smooth_field(shape, 4.0)),  # fat pad

@@ -84,7 +84,10 @@ def _correct(phasor: Tensor, mean: Tensor, sigma: Tensor, variance_kept: float) 
     def corrected(phasor: Tensor, mean: Tensor, sigma: Tensor) -> Tensor:
         turned = mean * phasor.conj()
         threshold = sigma.square().mul_(_SIGNIFICANT * variance_kept).add_(TINY)
-        return _blend(turned, _departure(turned).div_(threshold)).mul_(phasor)
+        evidence = _departure(turned).div_(threshold)
+        few = (evidence > 1).nonzero(as_tuple=True)
+        phasor[few] *= _blend(turned[few], evidence[few])
+        return phasor
 
     voxelwise(corrected, phasor, mean, sigma, out=phasor)
 

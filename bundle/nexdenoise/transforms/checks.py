@@ -12,6 +12,7 @@ from nexdenoise.networks import DenoisingNetwork
 from nexdenoise.physics.comparison import Comparison, Motion
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import sample
+from nexdenoise.physics.slabs import voxelwise
 from nexdenoise.scan import MAX_REPEATS
 from nexdenoise.transforms.volumes import Data
 
@@ -48,9 +49,9 @@ class CheckRepeatsd(Transform):
         repeats, changes = data["image"], []
         if len(repeats) > 1:
             _refuse_copies(repeats)
-            first = modulus(repeats[0])
+            first = voxelwise(modulus, repeats[0])
             for number, repeat in enumerate(repeats[1:], 2):
-                changes.append(_check_pair(first, modulus(repeat), data["spacing"], number))
+                changes.append(_check_pair(first, voxelwise(modulus, repeat), data["spacing"], number))
         return {**data, "motion": changes}
 
 

@@ -8,7 +8,7 @@ from monai.transforms import Compose
 class Steps(Compose):
     """Compose, without its wrapping of every error in a RuntimeError and its logging of the data."""
 
-    def __call__(self, input_: Any, *_: Any, **__: Any) -> Any:
+    def __call__(self, input_: Any, *_: Any, **__: Any) -> Any:  # type: ignore[override]
         for step in self.transforms:
             input_ = step(input_)
         return input_

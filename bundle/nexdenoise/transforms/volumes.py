@@ -1,5 +1,6 @@
 """Steps on whole volumes. Under each key is a (repeat, x, y, z) tensor; `spacing` holds the voxel size in mm."""
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from nexdenoise.io import FoundScan, read_scan
 from nexdenoise.physics.complex_parts import split_complex
 from nexdenoise.physics.filters import resize, sample
 from nexdenoise.physics.phase import align_phases
+from nexdenoise.physics.slabs import voxelwise
 from nexdenoise.scan import Scan
 
 Data = dict[str, Any]
@@ -58,7 +60,7 @@ class ScaleIntensityd(Transform):
         if not repeats.sum().isfinite():
             invalid = ~repeats.isfinite().all(0)
             repeats.masked_fill_(invalid, 0)
-        inside = (repeats != 0).any(0)
+        inside = voxelwise(lambda slab: functools.reduce(torch.logical_or, slab != 0), repeats)
         return {
             **data,
             "image": repeats,
