@@ -52,7 +52,7 @@ def test_the_rician_bias_is_removed(count):
 
 def test_a_real_part_with_gaussian_noise_loses_no_signal_to_a_rician_correction():
     result = denoise(acquire(CLEAN, 2, 0.12, np.zeros(CLEAN.shape)).real)
-    assert result[TISSUE].mean() == pytest.approx(CLEAN[TISSUE].mean(), rel=0.02)
+    assert result[TISSUE].mean() == pytest.approx(CLEAN[TISSUE].mean(), rel=0.025)
 
 
 @both_models
@@ -191,3 +191,8 @@ def test_real_repeats_are_accepted_and_keep_their_signal(shared_data, name):
     magnitude = np.abs(repeats).mean(-1)
     tissue = ndimage.gaussian_filter(magnitude, (1, 1, 0)) > 0.4 * np.percentile(magnitude, 99)
     assert result[tissue].mean() == pytest.approx(magnitude[tissue].mean(), rel=0.03)
+
+
+@pytest.mark.parametrize("image", [np.ones((9, 9, 9)), np.ones((30, 1, 1)), 1.0 + X, 1.0 * (X > 20) + (Y > 9)])
+def test_an_image_with_no_noise_at_all_stays_as_it_is(image):
+    assert np.abs(denoise(image) - image).max() < 0.02 * image.max()

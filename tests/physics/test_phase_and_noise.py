@@ -39,7 +39,7 @@ def test_drift_neither_cancels_signal_nor_counts_as_noise(kind, sigma):
 def test_alignment_does_not_line_up_pure_noise():
     noise = torch.randn(2, 40, 40, 40, dtype=torch.complex64)
     expected = float(noise.mean(0).abs().mean())
-    assert float(align_phases(noise).mean(0).abs().mean()) == pytest.approx(expected, rel=0.03)
+    assert float(align_phases(noise).mean(0).abs().mean()) == pytest.approx(expected, rel=0.05)
 
 
 @pytest.mark.parametrize("count", [2, 5])

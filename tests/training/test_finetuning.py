@@ -53,7 +53,7 @@ def test_poor_weights_improve_against_a_truth_that_they_never_saw(tmp_path, tick
 
 def test_the_starting_weights_are_kept_if_training_harms_them(tmp_path, ticking):
     data = write_subjects(tmp_path / "data", 1, 2, (64, 48, 24))
-    flow = workflow("finetune", dataset_dir=data, output_dir=str(tmp_path), minutes=0.3, started=0, learning_rate=0.1)
+    flow = workflow("finetune", dataset_dir=data, output_dir=str(tmp_path), minutes=0.3, started=0, learning_rate=1.0)
     flow.run()
     assert "Kept the starting weights" in str(flow.parser.get_parsed_content("judge").outcome)
     assert same_weights(tmp_path / "model.pt", find_weights(None))

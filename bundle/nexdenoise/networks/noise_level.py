@@ -1,5 +1,7 @@
 """A small network that estimates the noise map of a single magnitude image."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -44,6 +46,7 @@ class NoiseLevelNet(nn.Module):
         blocks = blocks.flatten(4)
         measured = (blocks != 0).float().mean(-1)
         energy = (blocks @ self.basis.T).square_()
+        variation = 0.5 * torch.log(energy[..., 1:].mean(-1) + SIGMA_FLOOR**2)
         energy = torch.cat([energy, energy @ self.octants.T], -1)
         amplitude = energy.add_(1e-4 * energy[..., -8:].mean(-1, keepdim=True) + SIGMA_FLOOR**2).log_().mul_(0.5)
         level = amplitude[..., -8:].mean(-1)
@@ -55,5 +58,7 @@ class NoiseLevelNet(nn.Module):
         features = features + self.mix(functional.silu(self.neighbours(features)))
         offset, confidence = self.head(features).unbind(1)
         log_sigma = blur(level + offset, 1.5, vote * torch.exp(4 * torch.tanh(confidence / 4)))
+        # On an image unlike any in training, such as a drawing, σ must still not exceed what varies there.
+        log_sigma = log_sigma.minimum(blur(variation, 1.5, vote) + math.log(2.5))
         fine = functional.interpolate(log_sigma[:, None], scale_factor=_BLOCK, mode="trilinear")
         return fine[:, 0, : shape[0], : shape[1], : shape[2]]

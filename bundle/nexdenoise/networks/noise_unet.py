@@ -16,6 +16,8 @@ from nexdenoise.physics.phase import denoised_phase, smooth_phase
 from nexdenoise.physics.slabs import voxelwise
 
 DETAIL, DEFICIT, NOISE, SIGNAL_LEVEL, RICIAN_FLOOR = range(5)
+# In σ: noise plus the Rician floor of 16 repeats. It bounds the harm on input unlike any in training.
+_LARGEST_CORRECTION = 12.0
 
 
 def _block_kernel() -> Tensor:
@@ -167,7 +169,8 @@ class NoiseUNet(DenoisingNetwork):
         return Encoding(channels, mean, sigma, phasor) if with_phase else Encoding(channels, magnitude, sigma)
 
     def decode(self, output: Tensor, encoding: Encoding, with_phase: bool) -> Tensor:
-        magnitude = modulus(encoding.mean).addcmul_(output[0], encoding.sigma).clamp_min_(0)
+        correction = output[0].clamp(-_LARGEST_CORRECTION, _LARGEST_CORRECTION)
+        magnitude = modulus(encoding.mean).addcmul_(correction, encoding.sigma).clamp_min_(0)
         if with_phase and encoding.phasor is not None:
             return magnitude * denoised_phase(encoding.mean, encoding.phasor, encoding.sigma)
         return magnitude

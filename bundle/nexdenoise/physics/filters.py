@@ -65,7 +65,9 @@ def blur(volume: Tensor, widths: float | Widths, inside: Tensor | None = None) -
     if inside is not None:
         return blur(volume * inside, widths).div_(blur(inside.float(), widths).clamp_min_(1e-12))
     reach = math.ceil(3 * (max(widths) if isinstance(widths, tuple) else widths))
-    return apply_separable(volume, _gaussian_matrices(volume.shape, widths), reach)
+    matrices = _gaussian_matrices(volume.shape, widths)
+    # Always a new tensor, since callers go on in place.
+    return volume.clone() if all(matrix is None for matrix in matrices) else apply_separable(volume, matrices, reach)
 
 
 def blur_variance(shape: Sequence[int], widths: float | Widths) -> float:

@@ -9,7 +9,7 @@ import torch
 from nexdenoise.training import ranks
 
 _log = logging.getLogger(__name__)
-# MultiChannelNet of width 64 in float32 peaks at about 8.5 kB a voxel in a training step.
+# A training step of MultiChannelNet takes about 60 in bfloat16, so this leaves room for float32.
 _BYTES_PER_VOXEL_AND_FILTER = 150
 _RESERVE = 2**30
 _CONTAINER_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
