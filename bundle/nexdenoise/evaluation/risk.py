@@ -12,7 +12,9 @@ from nexdenoise.physics.filters import blur
 from nexdenoise.physics.noise import SIGMA_FLOOR, along_signal, repeat_weights, shift_past_correlation
 from nexdenoise.physics.rician import rician_mean, rician_variance
 
-_NUDGE = 0.25  # in σ: small enough to be linear, large enough to outweigh bfloat16's rounding
+# In σ. A larger nudge overstates the error, and a smaller one drowns in rounding. For magnitudes the first offsets
+# a bias of the Rician terms. Chosen on simulations.
+_COMPLEX_NUDGE, _MAGNITUDE_NUDGE = 0.16, 0.25
 _TISSUE_SNR = 3.0
 _BLOCK = 4096  # voxels; the errors of such runs count as independent
 
@@ -63,7 +65,8 @@ class RiskProbe:
         if inside is not None:
             self.probe *= inside
             self.tissue &= self.probe != 0
-        self.nudge = _NUDGE * self.probe * (unit(mean) if mean.is_complex() else 1)
+        self.step = _COMPLEX_NUDGE if mean.is_complex() else _MAGNITUDE_NUDGE
+        self.nudge = self.step * self.probe * (unit(mean) if mean.is_complex() else 1)
         self.snr = (blur(pilot, 1.0) / self.sigma)[self.tissue].clamp_max(30)
         self.average = modulus(mean)[self.tissue]
         self.variance = variance_of_average(repeats)[self.tissue]
@@ -74,7 +77,7 @@ class RiskProbe:
         image = (denoise(self.repeats) if denoised is None else denoised)[self.tissue]
         nudged = denoise(self.repeats + self.nudge)[self.tissue]
         expected, expected_nudged = (sigma * rician_mean(values / sigma) for values in (image, nudged))
-        let_through = self.probe[self.tissue] * (expected_nudged - expected) / _NUDGE
+        let_through = self.probe[self.tissue] * (expected_nudged - expected) / self.step
         error = (expected - self.average).square() - self.variance + 2 * let_through
         # That is the error of the expected magnitude, which follows the signal less steeply near the noise.
         slope = (rician_mean(self.snr + 0.25) - rician_mean(self.snr - 0.25)) / 0.5
