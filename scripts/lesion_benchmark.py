@@ -2,14 +2,15 @@
 
 import argparse
 import importlib
-import importlib.util
 from statistics import fmean
 
 import numpy as np
 import torch
 
 from nexdenoise.evaluation.anatomy import central_anatomy
+from nexdenoise.evaluation.bm4d import MISSING, is_installed
 from nexdenoise.evaluation.lesions import CONTRASTS, FALSE_ALARMS, SHAPES, LesionTrial, Method, Tally
+from nexdenoise.evaluation.tables import markdown_table
 from nexdenoise.inference import load_pipeline
 from nexdenoise.physics import simulate
 from nexdenoise.scan import Scan
@@ -24,19 +25,17 @@ def methods(models: list[str]) -> dict[str, Method]:
         return lambda repeats, _: pipeline(Scan(np.moveaxis(repeats, -1, 0), np.eye(4)))
 
     chosen: dict[str, Method] = {"average": lambda repeats, _: np.abs(repeats.mean(-1))}
-    if importlib.util.find_spec("bm4d"):
+    if is_installed():
         bm4d = importlib.import_module("bm4d").bm4d
         chosen["BM4D"] = lambda repeats, phasor: bm4d((repeats.mean(-1) * phasor.conj()).real, SIGMA).clip(0)
     else:
-        print("BM4D is missing: it comes with the `peers` extra.\n")
+        print(MISSING, end="\n\n")
     return chosen | {model: shipped(model) for model in models}
 
 
 def print_tables(tallies: dict[str, Tally]) -> None:
     def table(*rows: list[str]) -> None:
-        for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
-            print("| " + " | ".join(row) + " |")
-        print()
+        print(markdown_table(*rows), end="\n\n")
 
     levels = " / ".join(map(str, CONTRASTS))
     for title, results in (("Contrast kept", "kept"), (f"Found at {FALSE_ALARMS:.0%} false alarms", "detected")):

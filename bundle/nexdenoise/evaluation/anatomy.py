@@ -6,6 +6,7 @@ from torch import Tensor
 
 from nexdenoise.physics.filters import average_to
 from nexdenoise.transforms import LoadRepeatsd, ScaleIntensityd, SlicesLastd, Steps
+from nexdenoise.transforms.volumes import centre_box
 
 _MILLIMETRES = 1.2
 
@@ -17,5 +18,4 @@ def central_anatomy(item: dict[str, Any], voxels: int) -> Tensor:
     shape = [round(size * min(1, mm / _MILLIMETRES)) for size, mm in zip(volume.shape, data["spacing"], strict=True)]
     slices = min(round(voxels ** (1 / 3)), shape[2])
     sides = [round((voxels / slices) ** 0.5)] * 2 + [slices]
-    box = (slice(max(0, (size - side) // 2), (size + side) // 2) for size, side in zip(shape, sides, strict=True))
-    return average_to(volume, shape)[*box].contiguous()
+    return average_to(volume, shape)[*centre_box(shape, sides)].contiguous()

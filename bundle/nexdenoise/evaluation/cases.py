@@ -1,6 +1,5 @@
 """What MONAI's SupervisedEvaluator needs to score the pipeline case by case."""
 
-import csv
 import logging
 import zlib
 from collections.abc import Sequence
@@ -19,8 +18,8 @@ from torch import Tensor
 
 from nexdenoise.evaluation.figures import PLANES
 from nexdenoise.evaluation.metrics import ms_ssim, psnr, ssim
+from nexdenoise.evaluation.tables import write_csv
 from nexdenoise.inference import Pipeline
-from nexdenoise.io.atomic import atomic_path
 from nexdenoise.physics.simulate import seeded
 from nexdenoise.scan import Scan
 from nexdenoise.training import ranks
@@ -31,20 +30,20 @@ _EMPTY_SLICE = 0.05  # of the peak
 
 
 class Cases(Dataset):
-    """Whole scans, each with noise that depends on its name alone."""
+    """Whole scans in RAS+, each with noise that depends on its name alone. `also` names more volumes to keep."""
 
-    def __init__(self, data: Sequence[Item], transform: Step) -> None:
+    def __init__(self, data: Sequence[Item], transform: Step, also: Sequence[str] = ()) -> None:
         super().__init__(data)
-        self.make_pair = transform
+        self.make_pair, self.keys = transform, ("image", "label", *also)
 
     def _transform(self, index: int) -> Item:
         with seeded(zlib.crc32(self.data[index]["name"].encode())):
             case = prepare(self.data[index], self.make_pair)
-        normals = io_orientation(case["affine"])[:, 0].astype(int)
+        normals, directions = io_orientation(case["affine"]).T
         order = (0, *(np.argsort(normals) + 1).tolist())  # sagittal, coronal, axial
+        backwards = (np.flatnonzero(directions < 0) + 1).tolist()
         return {
-            "image": case["image"].permute(order),
-            "label": case["label"].permute(order),
+            **{key: case[key].flip(backwards).permute(order) for key in self.keys},
             "spacing": torch.tensor([case["spacing"][axis - 1] for axis in order[1:]]),
             "name": case["name"],
         }
@@ -101,8 +100,7 @@ class ScoreTable:
         for index, name in enumerate(engine.state.batch["name"]):
             reference = output["label"][index, 0].abs()
             images = {"average": output["image"][index].mean(0).abs(), "denoised": output["pred"][index, 0]}
-            case = f"'{name}" if name.startswith(("=", "+", "-", "@")) else name  # a spreadsheet would run it
-            self.rows += [{"case": case, "method": key, **score(image, reference)} for key, image in images.items()]
+            self.rows += [{"case": name, "method": key, **score(image, reference)} for key, image in images.items()]
             _log.info("%s: 3D PSNR %.2f → %.2f dB", name, self.rows[-2]["psnr_3d"], self.rows[-1]["psnr_3d"])
 
     def _write(self, engine: Engine) -> None:
@@ -111,9 +109,6 @@ class ScoreTable:
             return
         # The cases were dealt to the ranks in turn.
         self.rows = [row for turn in zip_longest(*shares, fillvalue=()) for case in turn for row in case]
-        with atomic_path(self.path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
-            table = csv.DictWriter(file, list(self.rows[0]))
-            table.writeheader()
-            table.writerows(self.rows)
+        write_csv(self.path, self.rows)
         before, after = (fmean(row["psnr_3d"] for row in self.rows[start::2]) for start in (0, 1))
         _log.info("Mean 3D PSNR %.2f → %.2f dB. Wrote %s.", before, after, self.path)

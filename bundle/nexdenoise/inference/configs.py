@@ -8,10 +8,13 @@ from nexdenoise.errors import Refusal
 from nexdenoise.resources import BUNDLE_ROOT
 
 
-def read_config(name: str, **overrides: Any) -> ConfigParser:
-    """Give users' text as objects such as Path: in a string, MONAI would run a leading $ as code."""
+def read_config(*names: str, **overrides: Any) -> ConfigParser:
+    """A config and its overlays.
+
+    Give users' text as objects such as Path: in a string, MONAI would run a leading $ as code.
+    """
     parser = ConfigParser()
-    parser.read_config(BUNDLE_ROOT / "configs" / f"{name}.json")
+    parser.read_config([BUNDLE_ROOT / "configs" / f"{name}.json" for name in names])
     parser.update(overrides)
     return parser
 

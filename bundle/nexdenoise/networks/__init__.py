@@ -1,9 +1,25 @@
 """The networks. Each also says how repeats become its input, and how its output becomes an image."""
 
 from nexdenoise.networks.base import DenoisingNetwork, Encoding
-from nexdenoise.networks.multichannel import MultiChannelNet
+from nexdenoise.networks.dncnn import DnCNN
+from nexdenoise.networks.ensemble import EnsembleNet
+from nexdenoise.networks.multichannel import AveragedMultiChannelNet, MultiChannelNet
 from nexdenoise.networks.noise_unet import NoiseUNet
+from nexdenoise.networks.parallel_rician import ParallelRicianNet
 
-NETWORKS: dict[str, type[DenoisingNetwork]] = {network.__name__: network for network in (MultiChannelNet, NoiseUNet)}
+NETWORKS: dict[str, type[DenoisingNetwork]] = {
+    network.__name__: network
+    for network in (MultiChannelNet, NoiseUNet, AveragedMultiChannelNet, DnCNN, EnsembleNet, ParallelRicianNet)
+}
 
-__all__ = ["NETWORKS", "DenoisingNetwork", "Encoding", "MultiChannelNet", "NoiseUNet"]
+__all__ = [
+    "NETWORKS",
+    "AveragedMultiChannelNet",
+    "DenoisingNetwork",
+    "DnCNN",
+    "Encoding",
+    "EnsembleNet",
+    "MultiChannelNet",
+    "NoiseUNet",
+    "ParallelRicianNet",
+]

@@ -62,22 +62,26 @@ def _from_manifest(manifest: Path, split: str) -> list[dict[str, Any]]:
             if len(splits_of[owner]) > 1:
                 both = " and ".join(sorted(splits_of[owner]))
                 raise Refusal(f"{manifest}: the subject of {file} is in both {both}. Keep a subject in one split.")
-    files = [file for file, _, own_split in entries if own_split == split]
-    return [{"image": scan, "name": scan.name} for file in files for scan in _scans_in(manifest.parent / file)]
+    return [
+        {"image": scan, "name": scan.name, "subject": subject.strip().casefold()}
+        for file, subject, own_split in entries
+        if own_split == split
+        for scan in scans_in(manifest.parent / file)
+    ]
 
 
 def _by_subject(folder: Path, split: str) -> list[dict[str, Any]]:
-    scans = _scans_in(folder)
+    scans = scans_in(folder)
     subjects = sorted({scan.subject for scan in scans}, key=lambda subject: hashlib.sha256(subject.encode()).digest())
     if len(subjects) < 2:
         raise Refusal(f"{folder}: all scans are of one subject. Training and validation each need their own.")
     tested = 0 if len(subjects) == 2 else max(1, round(0.2 * len(subjects)))
     held_out = tested + max(1, round(0.1 * len(subjects)))
     chosen = {"test": subjects[:tested], "validation": subjects[tested:held_out], "train": subjects[held_out:]}[split]
-    return [{"image": scan, "name": scan.name} for scan in scans if scan.subject in chosen]
+    return [{"image": scan, "name": scan.name, "subject": scan.subject} for scan in scans if scan.subject in chosen]
 
 
-def _scans_in(path: Path) -> list[FoundScan]:
+def scans_in(path: Path) -> list[FoundScan]:
     survey = find_scans([path])
     if survey.refused:
         raise survey.refused[0].refusal

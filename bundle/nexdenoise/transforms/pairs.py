@@ -23,7 +23,7 @@ class CleanTargetd(Transform):
 
 
 class RealRepeatsd(Transform):
-    """The first `repeats` go in, and the mean of all of them is the `label`."""
+    """The first `repeats` go in, the mean of all is the `label`, and the mean of the rest is `left_out`."""
 
     def __init__(self, repeats: int = 2) -> None:
         self.repeats = repeats
@@ -35,7 +35,8 @@ class RealRepeatsd(Transform):
                 f"real-repeats training needs more than {self.repeats} complex repeats, and this scan has "
                 f"{len(repeats)} {'complex' if repeats.is_complex() else 'magnitude'}. Use synthetic noise instead."
             )
-        return {**data, "image": repeats[: self.repeats], "label": repeats.mean(0, keepdim=True)}
+        label, left_out = repeats.mean(0, keepdim=True), repeats[self.repeats :].mean(0, keepdim=True)
+        return {**data, "image": repeats[: self.repeats], "label": label, "left_out": left_out}
 
 
 class RandPhased(RandomizableTrait, Transform):
@@ -55,7 +56,7 @@ class RandNoised(RandomizableTrait, Transform):
     """Make `image` from `label`: Gaussian noise × a new smooth map × a factor for each repeat.
 
     `sigma` is the range of the noise's level, as a fraction of the volume's bright end. With probability `scanner`
-    the noise also has SENSE edges or a k-space window; the paper's has neither.
+    the noise also has SENSE edges or a k-space window; the paper's has neither. Adds the average's `sigma`.
     """
 
     def __init__(
@@ -72,11 +73,12 @@ class RandNoised(RandomizableTrait, Transform):
         sigma = log_uniform(*self.sigma) * simulate.random_noise_map(clean.shape, chance(self.scanner))
         factors = torch.tensor([uniform(*self.factors) for _ in range(self.repeats)])
         window = simulate.random_kspace_window(clean.shape) if chance(self.scanner) else [None] * 3
-        return {**data, "image": simulate.noisy_repeats(clean, sigma, factors, window), "label": clean[None]}
+        image = simulate.noisy_repeats(clean, sigma, factors, window)
+        return {**data, "image": image, "label": clean[None], "sigma": sigma[None] * factors.norm() / self.repeats}
 
 
 class EncodePaird(Transform):
-    """Encode `image` as the network does at inference, and turn `label` by the same phase. For MultiChannelNet."""
+    """Encode `image` as the network does at inference, and turn `label` by the same phase. For a ComplexImageNet."""
 
     def __init__(self, network: DenoisingNetwork) -> None:
         self.network = network

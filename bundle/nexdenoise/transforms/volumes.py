@@ -1,7 +1,7 @@
 """Steps on whole volumes. Under each key is a (repeat, x, y, z) tensor; `spacing` holds the voxel size in mm."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -105,16 +105,20 @@ class BandLimitedSpacingd(MapTransform):
         return result
 
 
+def centre_box(shape: Sequence[int], sides: Sequence[int]) -> list[slice]:
+    return [slice(max(0, (size - side) // 2), (size + side) // 2) for size, side in zip(shape, sides, strict=True)]
+
+
 class CentreCropd(MapTransform):
     """Keep the central cube of `size`. An axis that is shorter stays whole."""
 
-    def __init__(self, keys: KeysCollection, size: int = 168) -> None:
-        super().__init__(keys)
+    def __init__(self, keys: KeysCollection, size: int = 168, allow_missing_keys: bool = False) -> None:
+        super().__init__(keys, allow_missing_keys)
         self.size = size
 
     def __call__(self, data: Mapping[str, Any]) -> Data:  # type: ignore[override]
-        box = [slice(max(0, (n - self.size) // 2), (n + self.size) // 2) for n in data["image"].shape[1:]]
-        return {**data, **{key: data[key][:, *box].contiguous() for key in map(str, self.keys)}}
+        box = centre_box(data["image"].shape[1:], [self.size] * 3)
+        return {**data, **{key: data[key][:, *box].contiguous() for key in map(str, self.key_iterator(dict(data)))}}
 
 
 class SplitComplexd(MapTransform):

@@ -1,0 +1,67 @@
+"""What the published network and its baselines share: complex images in, and one complex image out."""
+
+from torch import Tensor, nn
+
+from nexdenoise.errors import Refusal
+from nexdenoise.networks.base import DenoisingNetwork, Encoding
+from nexdenoise.physics.complex_parts import join_complex, modulus, split_complex
+from nexdenoise.physics.noise import combine_repeats, rough_sigma
+from nexdenoise.physics.phase import denoised_phase, smooth_phase
+
+_LARGEST_CORRECTION = 5.0  # in σ
+
+
+def conv(inputs: int, outputs: int, dilation: int = 1) -> nn.Conv3d:
+    return nn.Conv3d(inputs, outputs, 3, padding=dilation, dilation=dilation)
+
+
+def conv_relu(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(conv(inputs, outputs), nn.ReLU(inplace=True))
+
+
+def conv_norm_relu(inputs: int, outputs: int, dilation: int = 1) -> nn.Sequential:
+    return nn.Sequential(conv(inputs, outputs, dilation), nn.BatchNorm3d(outputs, eps=1e-4), nn.ReLU(inplace=True))
+
+
+class ComplexImageNet(DenoisingNetwork):
+    """Real and imaginary channels in, and out. The input is `repeats` repeats, or their average if `takes_average`.
+
+    `residual_scale` starts every residual head at zero and scales it, which short training needs. `remove_phase` takes
+    the smooth phase out of the input and puts it back into the output. The papers do neither.
+    """
+
+    takes_average = False
+
+    def __init__(self, repeats: int, width: int, residual_scale: float | None, remove_phase: bool) -> None:
+        super().__init__(repeats=repeats, width=width, residual_scale=residual_scale, remove_phase=remove_phase)
+        self.repeats, self.remove_phase = repeats, remove_phase
+        self.in_channels = 2 if self.takes_average else 2 * repeats
+        self.residual_scale, self.zero_heads = residual_scale or 1.0, residual_scale is not None
+
+    def residual_head(self, layer: nn.Conv3d) -> nn.Conv3d:
+        if self.zero_heads:
+            for parameter in layer.parameters():
+                nn.init.zeros_(parameter)
+        return layer
+
+    def check_input(self, count: int, is_complex: bool) -> None:
+        if count != self.repeats or not is_complex:
+            raise Refusal(
+                f"this model takes exactly {self.repeats} complex repeats, and the scan has {count} "
+                f"{'complex' if is_complex else 'magnitude'}. Leave out --model to use the default model."
+            )
+
+    def encode(self, repeats: Tensor, inside: Tensor | None = None, with_phase: bool = False) -> Encoding:
+        mean = repeats.mean(0)
+        sigma = combine_repeats(repeats, inside).sigma if len(repeats) > 1 else rough_sigma(mean).expand(mean.shape)
+        phasor = denoised_phase(mean, smooth_phase(mean, sigma), sigma) if self.remove_phase else None
+        images = mean[None] if self.takes_average else repeats
+        return Encoding(split_complex(images if phasor is None else images * phasor.conj()), mean, sigma, phasor)
+
+    def decode(self, output: Tensor, encoding: Encoding, with_phase: bool) -> Tensor:
+        image = join_complex(output)[0]
+        correction = (image if encoding.phasor is None else image * encoding.phasor) - encoding.mean
+        # The network works in units of intensity, so on a clean scan its own error can exceed the noise.
+        correction *= (_LARGEST_CORRECTION * encoding.sigma / modulus(correction).clamp_min(1e-12)).clamp_max(1)
+        image = encoding.mean + correction
+        return image if with_phase else modulus(image)
