@@ -13,6 +13,7 @@ IMAGE_SUFFIXES = {
     ".par": "parrec",
     ".dcm": "dicom",
     ".ima": "dicom",
+    ".h5": "m4raw",
 }
 # Files that are read through another, of the same name.
 COMPANION_SUFFIXES = (".json", ".bval", ".bvec", ".rec", ".img", ".raw", ".zraw", ".raw.gz")

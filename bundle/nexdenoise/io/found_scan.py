@@ -70,9 +70,10 @@ class FoundScan:
         """For example: 2 complex repeats (real + imaginary), 224×224×168 voxels of 0.714×0.714×0.714 mm."""
         noun = ("volume" if self.options.each else "repeat") + "s" * (self.repeat_count > 1)
         stored = f" ({' + '.join(self.components)})" if self.second else ""
+        caveat = "" if self.first[0].is_oriented else ", orientation and position assumed"
         return (
             f"{self.repeat_count} {'complex' if self.is_complex else 'magnitude'} {noun}{stored}, "
-            f"{size_text(self.shape)} voxels of {size_text(self.spacing)} mm"
+            f"{size_text(self.shape)} voxels of {size_text(self.spacing)} mm{caveat}"
         )
 
     def load(self) -> Scan:

@@ -63,6 +63,7 @@ class Part:
     repeat_number: int | None = None  # as names or headers count, to match one component with another
     stated_units: str | None = None  # of phase, from the header
     usual_units: tuple[str, ...] = ()  # of phase, from the vendor's conventions
+    is_oriented: bool = True  # False where the files give the voxel size, but no directions or position
 
 
 @dataclass(frozen=True)

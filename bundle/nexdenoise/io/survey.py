@@ -82,7 +82,8 @@ def _entry_points(paths: Sequence[Path]) -> tuple[Path, ...]:
 def _read_headers(files: list[InputFile], options: ReadOptions, findings: Findings) -> None:
     dicom = [file for file in files if file.format == "dicom"]
     parrec = [file for file in files if file.format == "parrec"]
-    images = [file for file in files if file.format not in ("dicom", "parrec")]
+    m4raw = [file for file in files if file.format == "m4raw"]
+    images = [file for file in files if file.format not in ("dicom", "parrec", "m4raw")]
     if given := options.phase or options.imaginary:
         known = {file.path for file in images if file.named} | {path for path, _ in findings.refused}
         for path in (*given, *(file.path for file in files)):
@@ -96,6 +97,10 @@ def _read_headers(files: list[InputFile], options: ReadOptions, findings: Findin
         from nexdenoise.io.parrec import find_parrec_scans
 
         find_parrec_scans(parrec, options, findings)
+    if m4raw:
+        from nexdenoise.io.m4raw import find_m4raw_scans
+
+        find_m4raw_scans(m4raw, findings)
     if dicom:
         from nexdenoise.io.dicom.series import find_dicom_scans
 

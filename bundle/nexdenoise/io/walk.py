@@ -114,6 +114,6 @@ def _image_format(path: Path, named: bool, findings: Findings) -> str | None:
     if named and not path.stat().st_size:
         raise damaged(path, "the file is empty")
     if named:
-        raise Refusal(f"{path}: not a format that can be read. Give DICOM, PAR/REC, NIfTI, NRRD or MetaImage files.")
+        raise Refusal(f"{path}: not a format that can be read. Give DICOM, PAR/REC, NIfTI, NRRD, MetaImage or M4Raw.")
     findings.pass_over(path, "not an image file")
     return None
