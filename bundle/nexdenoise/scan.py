@@ -1,11 +1,13 @@
 """A scan in memory: its repeats, its geometry and where it came from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+FEW_SLICES = 8
 MAX_REPEATS = 16
 
 
@@ -27,3 +29,8 @@ class Scan:
     @property
     def is_complex(self) -> bool:
         return bool(np.iscomplexobj(self.repeats))
+
+
+def is_thick(spacing: Sequence[float], axis: int) -> bool:
+    """Whether voxels are slices along this axis. Training and inference both put such an axis last."""
+    return spacing[axis] > 1.4 * min(spacing)

@@ -61,3 +61,10 @@ def test_channels_are_real_then_imaginary_for_each_repeat():
     repeats = torch.tensor([1 + 2j, 3 + 4j]).view(2, 1, 1, 1)
     assert split_complex(repeats).flatten().tolist() == [1, 2, 3, 4]
     assert torch.equal(join_complex(split_complex(repeats)), repeats)
+
+
+def test_a_few_slices_each_keep_their_own_phase():
+    phase = torch.tensor([0.0, 0.7, 0.2, -0.4]).expand(40, 40, 4)
+    image = torch.polar(torch.ones(()), phase) + 0.2 * torch.randn(40, 40, 4, dtype=torch.complex64)
+    error = smooth_phase(image, torch.full(image.shape, 0.2 / 2**0.5)).angle() - phase
+    assert error.square().mean().sqrt() < 0.025

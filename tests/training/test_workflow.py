@@ -42,14 +42,26 @@ def test_the_default_config_is_the_papers_recipe(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("overlays", "repeats"), [((), 0), (("train_real_repeats",), 4), (("train_short",), 0), (DEFAULT, 0)]
+    ("overlays", "repeats"),
+    [
+        ((), 0),
+        (("train_real_repeats",), 4),
+        (("train_short",), 0),
+        (("train_dncnn", "train_real_repeats"), 4),
+        (("train_short", "train_ensemble"), 0),
+        (DEFAULT, 0),
+        ((*DEFAULT, "train_noise_level"), 0),
+    ],
 )
 def test_every_recipe_trains_logs_and_leaves_weights_that_denoise_loads(tmp_path, overlays, repeats):
     flow = training(tmp_path, *overlays, repeats_in_file=repeats)
-    start = [weight.clone() for weight in part(flow, "network").parameters()]
+    weights = dict(part(flow, "network").named_parameters())
+    start = {name: weight.clone() for name, weight in weights.items()}
     assert isinstance(part(flow, "train#trainer"), SupervisedTrainer)
     flow.run()
-    assert not any(map(torch.equal, start, part(flow, "network").parameters()))
+    for name, weight in weights.items():
+        is_trained = name.startswith("noise_level.") == ("train_noise_level" in overlays)
+        assert torch.equal(weight, start[name]) != is_trained, name
     assert denoise(acquire(knee((20, 20, 20))), model=tmp_path / "run/model.pt").shape == (20, 20, 20)
     events = EventAccumulator(str(tmp_path / "run")).Reload()
     assert {"train_loss", "validation_score"} <= set(events.Tags()["scalars"])

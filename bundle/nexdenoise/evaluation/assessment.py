@@ -53,7 +53,11 @@ def assess(
     data = pipeline.run(scan, progress, keep_aligned=True)
     repeats, denoised, inside = data["aligned"], modulus(data["denoised"]), data["measured"]
     single = len(repeats) == 1
-    sigma = data["encoding"].sigma if single else noise_of_average(repeats, modulus(data["unblended"]), inside)
+    probe = RiskProbe(repeats, modulus(data["unblended"]), inside) if with_gain and not single else None
+    if probe is not None:
+        sigma = probe.noise_map
+    else:
+        sigma = data["encoding"].sigma if single else noise_of_average(repeats, modulus(data["unblended"]), inside)
     arrays = (data["pred"], as_input(modulus(data["average"]), data), as_input(sigma, data))
     assessment = Assessment(*(array.cpu().numpy() for array in arrays))  # type: ignore[arg-type]
     drifts = data["drift_degrees"] if scan.is_complex and not single else [None] * (len(repeats) - 1)
@@ -62,8 +66,7 @@ def assess(
         assessment.changes.append(RepeatChange(number, drift, *sizes))
     if single:
         assessment.why_no_gain = "With one repeat, nothing independent is there to check the result against."
-    elif with_gain:
-        probe = RiskProbe(repeats, modulus(data["unblended"]), inside)
+    elif probe is not None:
         denoise = as_function(pipeline, data["spacing"])
         del data
         risk = probe(denoise, denoised)

@@ -54,10 +54,12 @@ class RiskProbe:
 
     def __init__(self, repeats: Tensor, pilot: Tensor, inside: Tensor | None) -> None:
         self.repeats, mean = repeats, repeats.mean(0)
-        self.sigma = noise_of_average(repeats, pilot, inside).clamp_min_(SIGMA_FLOOR)
+        self.noise_map = noise_of_average(repeats, pilot, inside)
+        self.sigma = self.noise_map.clamp_min(SIGMA_FLOOR)
         self.sigma *= 1 if repeats.is_complex() else math.sqrt(len(repeats))  # the σ that sets the Rician bias
         # In air, a magnitude's noise is too far from Gaussian for the estimate to hold.
-        self.tissue = blur(pilot, 1.0) > _TISSUE_SNR * self.sigma
+        snr = blur(pilot, 1.0).div_(self.sigma)
+        self.tissue = snr > _TISSUE_SNR
         weights = repeat_weights(repeats)
         difference = along_signal(repeats[0] - repeats[1], mean) / (1 / weights[0] + 1 / weights[1]).sqrt()
         # Moved aside, or it would add to one repeat's noise and take from the other's, and so change their weights.
@@ -67,7 +69,7 @@ class RiskProbe:
             self.tissue &= self.probe != 0
         self.step = _COMPLEX_NUDGE if mean.is_complex() else _MAGNITUDE_NUDGE
         self.nudge = self.step * self.probe * (unit(mean) if mean.is_complex() else 1)
-        self.snr = (blur(pilot, 1.0) / self.sigma)[self.tissue].clamp_max(30)
+        self.snr = snr[self.tissue].clamp_max(30)
         self.average = modulus(mean)[self.tissue]
         self.variance = variance_of_average(repeats)[self.tissue]
 

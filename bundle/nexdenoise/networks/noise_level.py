@@ -10,14 +10,37 @@ from nexdenoise.physics.filters import blur, cosine_basis
 from nexdenoise.physics.noise import SIGMA_FLOOR
 
 _BLOCK = 4
+# Widths in blocks. Some stay within the slices, since a map can change quickly from one thick slice to the next.
+_WINDOWS = ((0.8, 0.8, 0.8), (1.8, 1.8, 1.8), (4.0, 4.0, 4.0), (2.0, 2.0, 0.0), (4.5, 4.5, 0.6))
+
+
+class _Vote(nn.Module):
+    """Each block gives an estimate and a confidence. Returns their mean over each window, and the weight behind it."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.neighbours = nn.Conv3d(width, width, 3, padding=1)
+        self.mix = nn.Conv3d(width, width, 1)
+        self.head = nn.Conv3d(width, 2, 1)
+        nn.init.zeros_(self.head.weight)
+
+    @torch.jit.unused
+    def forward(self, features: Tensor, guess: Tensor, vote: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        features = features + self.mix(functional.silu(self.neighbours(features)))
+        offset, confidence = self.head(features).unbind(1)
+        weight = vote * torch.exp(5 * torch.tanh(confidence / 5))
+        terms = torch.stack([(guess + offset) * weight, weight])
+        windows = torch.stack([blur(terms, window) for window in _WINDOWS], 2)
+        sums, weights = windows + 0.01 * windows.mean(2, keepdim=True)  # a window with no measurement takes the others'
+        return features, sums / weights, weights
 
 
 class NoiseLevelNet(nn.Module):
     """(batch, x, y, z) magnitudes to the natural log of σ of one complex component, on the same grid.
 
-    It reads the cosine spectrum of each 4³ block, relative to that block's own level, so it knows no units. Each
-    block gives an estimate and a confidence, and flat blocks outvote their neighbours at edges. Unlike a fixed
-    high-pass filter, it is not fooled by zero-filled k-space or by the narrower Rayleigh noise in air.
+    It reads the cosine spectrum of each 4³ block, relative to that block's own level, so it knows no units. Flat blocks
+    outvote their neighbours at edges. They vote twice: knowing the first result, a block can tell air, whose mean gives
+    σ closely. Unlike a fixed high-pass filter, this is not fooled by zero-filled k-space or by Rayleigh noise.
     """
 
     def __init__(self, width: int = 32) -> None:
@@ -31,10 +54,12 @@ class NoiseLevelNet(nn.Module):
         self.register_buffer("basis", torch.kron(torch.kron(line, line), line), persistent=False)
         self.register_buffer("octants", octants / octants.sum(1, keepdim=True), persistent=False)
         self.spectrum = nn.Conv3d(_BLOCK**3 + 8 + 2, width, 1)
-        self.neighbours = nn.Conv3d(width, width, 3, padding=1)
-        self.mix = nn.Conv3d(width, width, 1)
-        self.head = nn.Conv3d(width, 2, 1)
-        nn.init.zeros_(self.head.weight)
+        self.first, self.second = _Vote(width), _Vote(width)
+        self.read_first = nn.Conv3d(2 * len(_WINDOWS) + 3, width, 1)
+        self.choose = nn.Sequential(
+            nn.Conv3d(3 * len(_WINDOWS), width, 1), nn.SiLU(), nn.Conv3d(width, len(_WINDOWS) + 1, 1, bias=False)
+        )
+        nn.init.zeros_(self.choose[-1].get_parameter("weight"))
 
     @torch.jit.unused  # part of the encoding, which no export contains
     def forward(self, magnitude: Tensor) -> Tensor:
@@ -55,10 +80,21 @@ class NoiseLevelNet(nn.Module):
         features = torch.cat([amplitude - level[..., None], extras], -1).movedim(-1, 1)
 
         features = functional.silu(self.spectrum(features * (measured > 0)[:, None]))
-        features = features + self.mix(functional.silu(self.neighbours(features)))
-        offset, confidence = self.head(features).unbind(1)
-        log_sigma = blur(level + offset, 1.5, vote * torch.exp(4 * torch.tanh(confidence / 4)))
+        features, means, weights = self.first(features, level, vote)
+        guess = means.mean(1)
+        snr = torch.exp((amplitude[..., 0] - guess).clamp_max(5)) / _BLOCK**1.5
+        excess = torch.stack([torch.tanh(2 * (level - guess)), torch.tanh(snr - 1.25), torch.tanh(4 * snr - 5)], 1)
+        features = features + self.read_first(torch.cat([_contrasts(means), weights.log() / 4, excess], 1))
+        _, means, weights = self.second(features, guess, vote)
+        # The shares sum to 1 but may be negative, which lets a map's slope go on to the border.
+        contrasts = _contrasts(means)
+        choice = blur(self.choose(torch.cat([contrasts, blur(contrasts.abs(), 3.0), weights.log() / 4], 1)), 1.0)
+        log_sigma = means.mean(1) + (contrasts * choice[:, 1:]).sum(1) / 4 + 0.1 * torch.tanh(choice[:, 0])
         # On an image unlike any in training, such as a drawing, σ must still not exceed what varies there.
         log_sigma = log_sigma.minimum(blur(variation, 1.5, vote) + math.log(2.5))
         fine = functional.interpolate(log_sigma[:, None], scale_factor=_BLOCK, mode="trilinear")
         return fine[:, 0, : shape[0], : shape[1], : shape[2]]
+
+
+def _contrasts(means: Tensor) -> Tensor:
+    return torch.tanh(4 * (means - means.mean(1, keepdim=True)))

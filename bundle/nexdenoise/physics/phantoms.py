@@ -73,14 +73,14 @@ def add_small_features(clean: Tensor, contrast: float) -> Tensor:
     """Add a few bright or dark spots and thin sheets to tissue, so that a network learns to keep them."""
     x, y, z = coordinates(clean.shape)
     change = torch.zeros_like(clean)
-    for _ in range(4):
+    for _ in range(7):
         dx, dy, dz = (axis - uniform(-0.5, 0.5) * axis.numel() for axis in (x, y, z))
         distance = (dx.square() + dy.square() + dz.square()).sqrt()
-        if chance(0.75):
-            inside = uniform(0.6, 2.8) - distance
+        if chance(0.65):
+            inside = uniform(0.5, 2.8) - distance
         else:
-            normal = torch.nn.functional.normalize(torch.randn(3), dim=0)
+            normal = torch.nn.functional.normalize(torch.randn(3) ** 3, dim=0)  # often near an axis
             off_plane = (normal[0] * dx + normal[1] * dy + normal[2] * dz).abs()
-            inside = torch.minimum(uniform(0.4, 0.9) - off_plane, uniform(3, 10) - distance)
+            inside = torch.minimum(uniform(0.4, 0.9) - off_plane, uniform(2.5, 9) - distance)
         change += (inside + 0.5).clamp(0, 1) * contrast * uniform(1, 5) * (1 if chance(0.5) else -1)
     return (clean + change * (clean > 0.08)).clamp_min(0)

@@ -6,6 +6,7 @@ from torch import Tensor
 from nexdenoise.physics.complex_parts import TINY, modulus, power, unit
 from nexdenoise.physics.filters import Widths, blur, blur_variance, sample
 from nexdenoise.physics.slabs import voxelwise
+from nexdenoise.scan import FEW_SLICES
 
 _SIGNIFICANT = 3.0**2  # in noise variances
 _MEDIAN_OF_SQUARED_NORMAL = 0.455
@@ -55,6 +56,8 @@ def _phase_trend(field: Tensor) -> tuple[Tensor, int, bool]:
         if size > 1:
             step = field.shape[axis + 1 :].numel()  # pairs that wrap around a line's end are few, and harmless
             correlations[axis] = torch.vdot(flat[:-step], flat[step:]) * size / (size - 1)
+    if min(field.shape) < FEW_SLICES:  # nearly all are at a border, where a mean across them is biased
+        return correlations.angle(), field.shape.index(min(field.shape)), False
     agreement = correlations.abs()
     return correlations.angle(), int(agreement.argmin()), bool(agreement.min() > 0.6 * agreement.max())
 

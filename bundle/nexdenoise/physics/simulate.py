@@ -63,10 +63,13 @@ def random_phase(shape: Sequence[int], steepest: float = 0.9) -> Tensor:
     return torch.polar(torch.ones(()), phase)
 
 
-def random_noise_map(shape: Sequence[int], sense_edges: bool = False) -> Tensor:
-    """A smooth gain around 1, with the sharp edges of a SENSE fold if asked."""
+def random_noise_map(shape: Sequence[int], sense_edges: bool = False, thickness: float | None = None) -> Tensor:
+    """A smooth gain around 1, with the sharp edges of a SENSE fold if asked.
+
+    Slices are `thickness` times as far apart as the voxels within them; by default, at random.
+    """
     length = log_uniform(24, 80)
-    lengths = (length, length, length / (uniform(1, 4) if chance(0.3) else 1))
+    lengths = (length, length, length / (thickness or (uniform(1, 4) if chance(0.3) else 1)))
     gain = torch.exp(uniform(0.1, 0.35) * smooth_field(shape, lengths))
     if sense_edges:
         gain *= 1 + uniform(0.2, 0.9) * (smooth_field(shape, lengths) > uniform(-0.3, 0.8))

@@ -16,6 +16,7 @@ from nexdenoise.errors import Refusal
 from nexdenoise.physics.filters import average_to, resize
 from nexdenoise.physics.phantoms import shapes_phantom
 from nexdenoise.physics.simulate import chance, seeded, uniform
+from nexdenoise.scan import FEW_SLICES, is_thick
 
 Item = dict[str, Any]
 Step = Callable[[Item], Item]
@@ -142,9 +143,9 @@ class RandomPatches(_Patches):
         volume = self.volumes[int(torch.randint(len(self.volumes), ()))]
         spacing = volume["spacing"]
         axes = torch.randperm(3).tolist()
-        axes.sort(key=lambda axis: spacing[axis] > 1.4 * min(spacing))
+        axes.sort(key=lambda axis: is_thick(spacing, axis))
         source = volume["label"].permute(0, *(axis + 1 for axis in axes))
-        if chance(0.05):  # slices so far apart that they tell little of each other
+        if chance(0.5 if place[2] < FEW_SLICES else 0.03):  # slices so far apart that they tell little of each other
             stride = round(uniform(6, 12) * min(spacing) / spacing[axes[2]]) + 1
             source = source[..., int(torch.randint(min(stride, source.shape[3]), ())) :: stride]
         voxel = min(spacing) * (1 if chance(0.3) else uniform(1.2, 2.3))

@@ -7,7 +7,6 @@ from ignite.metrics import Average
 from torch import Tensor, nn
 
 from nexdenoise.evaluation.metrics import ssim
-from nexdenoise.networks import NoiseUNet
 
 
 class MseSsimLoss(nn.Module):
@@ -27,17 +26,11 @@ def error_in_noise_units(pred: Tensor, label: Tensor) -> Tensor:
     return 10 * torch.log10(error + 0.05).mean()
 
 
-class NoiseUnitLoss(nn.Module):
-    """Trains both parts of NoiseUNet: the denoiser, and the estimator of a single image's noise."""
-
-    def __init__(self, network: NoiseUNet) -> None:
-        super().__init__()
-        self.noise_level = network.noise_level
-
-    def forward(self, pred: Tensor, label: Tensor) -> Tensor:
-        measured, single, log_sigma = label[:, 1] > 0, label[:, 2], label[:, 3]
-        miss = nn.functional.smooth_l1_loss(self.noise_level(single), log_sigma, beta=0.1, reduction="none")
-        return error_in_noise_units(pred, label) + (miss * measured).sum() / measured.sum()
+def log_sigma_error(pred: Tensor, label: Tensor) -> Tensor:
+    """The mean error of log σ where the image was measured, in per cent. `label` is from NoiseLevelPaird."""
+    log_sigma, measured = label[:, 0], label[:, 1]
+    miss = nn.functional.smooth_l1_loss(pred[:, 0], log_sigma, beta=0.03, reduction="none")
+    return 100 * (miss * measured).sum() / measured.sum()
 
 
 class NegatedLoss(Average):

@@ -1,6 +1,6 @@
 """MONAI dictionary transforms. They work on plain tensors, because MONAI's own drop the imaginary part."""
 
-from nexdenoise.transforms.any_scan import NoiseUnitPaird, RandContrastd, RandScand
+from nexdenoise.transforms.any_scan import NoiseLevelPaird, NoiseUnitPaird, RandContrastd, RandScand
 from nexdenoise.transforms.around_network import Decoded, Encoded, KeepAveraged, Restored, SignedToComplexd, SlicesLastd
 from nexdenoise.transforms.checks import CheckKindd, CheckRepeatsd
 from nexdenoise.transforms.pairs import CleanTargetd, EncodePaird, RandNoised, RandPhased, RealRepeatsd
@@ -26,6 +26,7 @@ __all__ = [
     "Encoded",
     "KeepAveraged",
     "LoadRepeatsd",
+    "NoiseLevelPaird",
     "NoiseUnitPaird",
     "RandContrastd",
     "RandNoised",

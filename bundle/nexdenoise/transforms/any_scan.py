@@ -12,7 +12,7 @@ from nexdenoise.networks import NoiseUNet
 from nexdenoise.physics import simulate
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import apply_separable, blur
-from nexdenoise.physics.noise import first_of_two, rough_sigma
+from nexdenoise.physics.noise import Combined, first_of_two, rough_sigma
 from nexdenoise.physics.phantoms import add_small_features
 from nexdenoise.physics.simulate import chance, log_uniform, smooth_field, uniform
 from nexdenoise.scan import MAX_REPEATS
@@ -30,7 +30,7 @@ class RandContrastd(RandomizableTrait, Transform):
             clean = torch.tanh(clean * 6) * (0.55 + 0.4 * torch.cos(uniform(1.5, 4) * clean + uniform(0, 2 * math.pi)))
         if chance(0.3):
             clean = clean * torch.exp(0.2 * smooth_field(clean.shape, 40))
-        if chance(0.3):
+        if chance(0.45):
             clean = add_small_features(clean, log_uniform(0.03, 0.12))
         return {**data, "label": (clean * log_uniform(0.75, 1.25))[None]}
 
@@ -39,16 +39,21 @@ class RandScand(RandomizableTrait, Transform):
     """Simulate a scan of `label`: 1 to 16 repeats, complex or magnitude, with any noise and phase.
 
     Adds `sigma`, the true noise map of the first repeat, and `inside`, which is false in a zeroed background.
+    `single` is the share of scans with one repeat.
     """
+
+    def __init__(self, single: float = 0.36, magnitudes_only: bool = False) -> None:
+        self.single, self.magnitudes_only = single, magnitudes_only
 
     def __call__(self, data: Mapping[str, Any]) -> Data:
         clean = data["label"][0]
-        count = 1 if chance(0.36) else 2 if chance(0.75) else round(log_uniform(2.5, MAX_REPEATS))
-        is_complex = chance(0.3 if count == 1 else 0.78)
+        count = 1 if chance(self.single) else 2 if chance(0.8) else round(log_uniform(2.5, MAX_REPEATS))
+        is_complex = chance(0.3 if count == 1 else 0.8) and not self.magnitudes_only
         level = log_uniform(0.035, 0.14) if chance(0.72) else log_uniform(0.003, 0.35)
         if count == 1:  # from one image, the source's own noise cannot be told from the added noise
             level = max(level, 1.5 * float(rough_sigma(clean)))
-        sigma = min(level * math.sqrt(count), 0.5) * simulate.random_noise_map(clean.shape, chance(0.35))
+        thickness = uniform(1, 5) if chance(0.25 if clean.shape[2] >= clean.shape[0] else 0.7) else 1.0
+        sigma = min(level * math.sqrt(count), 0.5) * simulate.random_noise_map(clean.shape, chance(0.35), thickness)
         spread = 0.2 if chance(0.85) else 0.5
         factors = torch.tensor([uniform(1 - spread, 1 + spread) for _ in range(count)])
         window = simulate.random_kspace_window(clean.shape) if chance(0.4) else [None] * 3
@@ -78,7 +83,7 @@ def _random_mask(clean: Tensor) -> Tensor | None:
 
 
 class NoiseUnitPaird(Transform):
-    """Encode a simulated scan as NoiseUNet does at inference. `label` becomes the channels that NoiseUnitLoss reads."""
+    """Encode a simulated scan as NoiseUNet does at inference. `label` becomes the correction in σ, and its weight."""
 
     def __init__(self, network: NoiseUNet) -> None:
         self.network = network
@@ -91,10 +96,20 @@ class NoiseUnitPaird(Transform):
         count = len(repeats)
         if count == 2 and chance(0.06):  # as fine-tuning presents a scan
             count, encoding = 1, self.network.encode_combined(first_of_two(repeats, inside), 1, inside, False)
+        elif count == 1 and chance(0.6):  # a whole scan gives a better estimate of σ than a patch does
+            estimate = sigma * torch.exp(log_uniform(0.015, 0.07) * smooth_field(sigma.shape, 16)).to(device)
+            encoding = self.network.encode_combined(Combined(repeats[0], estimate, None), 1, inside, False)
         else:
             encoding = self.network.encode(repeats, inside)
         correction = (clean[0] - modulus(encoding.mean)) / encoding.sigma
         # The error counts in true σ, so that a poor estimate of the noise neither hides nor swells it.
         weight = (encoding.sigma * math.sqrt(count) / sigma) * (1 if inside is None else inside)
-        label = torch.stack([correction, weight, modulus(repeats[0]), sigma.log()])
-        return {**data, "image": encoding.channels, "label": label}
+        return {**data, "image": encoding.channels, "label": torch.stack([correction, weight])}
+
+
+class NoiseLevelPaird(Transform):
+    """For NoiseLevelNet: `image` becomes the first repeat's magnitude, and `label` its log σ and where that counts."""
+
+    def __call__(self, data: Mapping[str, Any]) -> Data:
+        magnitude = modulus(data["image"][:1])
+        return {**data, "image": magnitude, "label": torch.stack([data["sigma"].log(), (magnitude[0] > 0).float()])}

@@ -11,6 +11,7 @@ from nexdenoise.networks import DenoisingNetwork
 from nexdenoise.physics.complex_parts import modulus, unit
 from nexdenoise.physics.filters import resize, sample
 from nexdenoise.physics.slabs import voxelwise
+from nexdenoise.scan import FEW_SLICES, is_thick
 from nexdenoise.transforms.volumes import Data
 
 
@@ -19,7 +20,7 @@ class SlicesLastd(Transform):
 
     def __call__(self, data: Mapping[str, Any]) -> Data:
         shape, spacing = data["image"].shape[1:], data["spacing"]
-        axes = sorted(range(3), key=lambda axis: (max(0, 8 - shape[axis]), spacing[axis] > 1.4 * min(spacing)))
+        axes = sorted(range(3), key=lambda axis: (max(0, FEW_SLICES - shape[axis]), is_thick(spacing, axis)))
         image = data["image"].permute(0, *(axis + 1 for axis in axes))
         return {**data, "image": image, "spacing": tuple(spacing[axis] for axis in axes), "axes": axes}
 

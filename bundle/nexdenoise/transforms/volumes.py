@@ -118,7 +118,8 @@ class CentreCropd(MapTransform):
 
     def __call__(self, data: Mapping[str, Any]) -> Data:  # type: ignore[override]
         box = centre_box(data["image"].shape[1:], [self.size] * 3)
-        return {**data, **{key: data[key][:, *box].contiguous() for key in map(str, self.key_iterator(dict(data)))}}
+        keys = [key for key in map(str, self.keys) if key in data or not self.allow_missing_keys]
+        return {**data, **{key: data[key][:, *box].contiguous() for key in keys}}
 
 
 class SplitComplexd(MapTransform):

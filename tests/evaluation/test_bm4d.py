@@ -1,0 +1,46 @@
+"""The steps around BM4D. Its package is an extra, so a box filter stands in for it."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from nexdenoise.evaluation import bm4d
+
+
+def noisy(signal, sigma=1.0, shape=(40, 40, 40)):
+    return signal + sigma * torch.complex(torch.randn(shape), torch.randn(shape))
+
+
+@pytest.fixture
+def spreads(monkeypatch):
+    seen = []
+
+    def box_filter(volume):
+        seen.append(volume.std())
+        return ndimage.uniform_filter(volume, 15)
+
+    monkeypatch.setattr(bm4d, "_filter", box_filter)
+    return seen
+
+
+@pytest.mark.parametrize("snr", [0.0, 1.0, 2.0, 5.0, 16.0, 100.0])
+def test_the_transform_steadies_the_variance_and_its_inverse_is_unbiased(snr):
+    stabiliser = bm4d.RicianStabiliser()
+    values = stabiliser.forward(noisy(snr).abs().numpy())
+    assert values.std() == pytest.approx(1, abs=0.12)
+    assert stabiliser.inverse(values.mean()) == pytest.approx(snr, abs=0.03 if snr else 0.2)
+
+
+def test_the_blind_method_finds_the_noise_level_and_removes_the_rician_bias(spreads):
+    magnitude = noisy(60.0, 20.0).abs()
+    assert magnitude.mean() > 63
+    assert float(bm4d.blind_bm4d(magnitude).mean()) == pytest.approx(60, abs=0.7)
+    assert spreads == [pytest.approx(1, abs=0.03)]
+
+
+def test_the_informed_method_filters_noise_of_variance_one_whatever_the_map_and_phase(spreads):
+    sigma = torch.linspace(0.5, 2, 40).expand(40, 40, 40)
+    image = noisy(4 * sigma, sigma) * torch.exp(0.4j * torch.arange(40.0))[:, None]
+    assert np.allclose(bm4d.informed_bm4d(image, sigma) / sigma, 4, atol=0.2)
+    assert spreads == [pytest.approx(1, abs=0.03)]

@@ -1,0 +1,163 @@
+"""The whole study at toy size."""
+
+import csv
+import runpy
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from bundles import write_manifest, write_subjects
+from ignite.engine import Events
+from scipy import ndimage
+
+from nexdenoise.errors import Refusal
+from nexdenoise.evaluation import bm4d
+from nexdenoise.inference.configs import build
+from nexdenoise.physics.complex_parts import split_complex
+from nexdenoise.resources import BUNDLE_ROOT
+from nexdenoise.study.cases import load_cases
+from nexdenoise.study.plan import OVERLAYS, PUBLISHED, Arm
+from nexdenoise.study.run import run_study
+from nexdenoise.study.training import training_config
+from nexdenoise.training.splits import list_scans
+
+CPU = torch.device("cpu")
+SPLITS = [("sub-0.nii", "a", "train"), ("sub-1.nii", "b", "validation"), ("sub-2.nii", "Jane Doe", "test")]
+
+
+def write_data(folder, repeats=4):
+    write_subjects(folder, 4, repeats, shape=(16, 16, 12))
+    write_manifest(folder, [*SPLITS, ("sub-3.nii", "d", "test")])
+    return folder
+
+
+def toy_arm(tmp_path, name="real", repeats=4, **settings):
+    data = write_data(tmp_path / "data", repeats)
+    return Arm(name, data, tmp_path / name, **{"steps": 4, "batch_size": 2, "patch_size": 12, "width": 2, **settings})
+
+
+def command(*arguments):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["study.py", *map(str, arguments)])
+        runpy.run_path(str(BUNDLE_ROOT / "scripts/study.py"), run_name="__main__")
+
+
+def table(path):
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    data = write_data(folder / "data")
+    arguments = ["--dataset_dir", data, "--output_dir", folder, "--steps", 2, "--width", 2, "--patch_size", 12]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bm4d, "is_installed", lambda: False)
+        command(*arguments, "--arms", "synthetic", "simulated", "--also_test", data / "sub-3.nii")
+        patch.setattr(bm4d, "is_installed", lambda: True)
+        patch.setattr(bm4d, "_filter", lambda volume: ndimage.uniform_filter(volume, 2))
+        command(*arguments, "--arms", "real")
+    return folder, arguments
+
+
+@pytest.mark.parametrize(
+    ("arm", "title", "references"),
+    [("synthetic", "Synthetic noise", 1), ("simulated", "simulated 8-NEX", 2), ("real", "# Real repeats", 2)],
+)
+def test_every_arm_writes_its_tables_and_figures(study, arm, title, references):
+    folder = study[0] / arm / "results"
+    page, scores = (folder / "README.md").read_text(encoding="utf-8"), table(folder / "scores.csv")
+    methods = 10 if arm == "real" else 8
+    assert title in page.splitlines()[0]
+    assert ("BM4D is missing" in page) == ("BM4D, blind" not in page) == (arm != "real")
+    assert page.count("paired by subject, n = 2") == references
+    assert len(scores) == 2 * methods * references
+    assert len(table(folder / "summary.csv")) == 8 * methods * references
+    assert len(table(folder / "tests.csv")) == 8 * (methods - 1) * references
+    assert [row["network"] for row in table(folder / "costs.csv")] == list(OVERLAYS)
+    assert {path.stem for path in folder.glob("*.png")} == {"noise_map", "axial", "coronal", "sagittal"}
+    assert not any(b"jane" in path.read_bytes().lower() for path in folder.parent.rglob("*.[cjm][sd]*"))
+
+
+def test_a_target_that_contains_the_input_flatters_it(study):
+    rows = [row for row in table(study[0] / "real/results/summary.csv") if row["metric"] == "psnr_3d"]
+    psnr = {row["reference"]: float(row["mean"]) for row in rows if row["method"] == "Average"}
+    # The average of 2 is half as far from that of all 4 as from that of the other 2: 6 dB, and less in air.
+    assert 3 < psnr["mean of all repeats"] - psnr["repeats left out"] < 6.5
+
+
+def test_scans_from_elsewhere_are_scored_apart_and_labelled(study):
+    page = (study[0] / "simulated/also_tested/README.md").read_text(encoding="utf-8")
+    assert page.startswith("# Real repeats from elsewhere, with the networks of the simulated arm")
+    assert "One subject allows no test" in page
+
+
+def test_a_second_run_trains_and_denoises_nothing_again(study):
+    folder, arguments = study
+    stored = {
+        path: path.stat().st_mtime_ns for path in (folder / "synthetic").rglob("*.[np][pt]*") if path.suffix != ".png"
+    }
+    command(*arguments, "--arms", "synthetic")
+    assert len(stored) == 2 * len(OVERLAYS) + 2 * 8
+    assert all(path.stat().st_mtime_ns == time for path, time in stored.items())
+
+
+def test_other_settings_never_mix_with_stored_results(study):
+    with pytest.raises(SystemExit, match="differs in steps"):
+        command(*study[1], "--arms", "synthetic", "--steps", 3)
+
+
+def batches_of(arm, network, stop_after=None):
+    trainer, seen = build(training_config(arm, network, CPU, **{"checkpoints#every_seconds": 0}), "train#trainer"), []
+
+    @trainer.on(Events.ITERATION_COMPLETED)
+    def note(engine):
+        seen.append(engine.state.batch)
+        if len(seen) == stop_after:
+            engine.interrupt()
+
+    trainer.run()
+    return seen
+
+
+@pytest.mark.parametrize(("name", "recipe"), [("synthetic", "paper"), ("real", "short")])
+def test_all_networks_get_the_same_patches_even_across_a_stop(tmp_path, name, recipe):
+    arm = toy_arm(tmp_path, name, recipe=recipe, patch_size=6)
+    separate = batches_of(arm, PUBLISHED)
+    averaged = batches_of(arm, "3D-Parallel-RicianNet", stop_after=2) + batches_of(arm, "3D-Parallel-RicianNet")
+    assert len(separate) == len(averaged) == 4
+    assert len({float(batch["label"].sum()) for batch in separate}) == 4
+    for ours, theirs in zip(separate, averaged, strict=True):
+        assert torch.equal(ours["label"], theirs["label"])
+        assert torch.allclose(ours["image"].unflatten(1, (2, 2)).mean(1), theirs["image"], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["synthetic", "real"])
+def test_a_case_knows_the_noise_of_its_average(tmp_path, name):
+    arm = toy_arm(tmp_path, name, repeats=8 if name == "real" else 0)
+    case = load_cases(arm, list_scans(arm.dataset_dir, "test"))[0]
+    noise = split_complex((case.repeats[:1] - case.repeats[1:]) / 2)
+    assert float((noise / case.sigma).std()) == pytest.approx(1, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("empty", "no scan"),
+        ("two splits", "both test and train"),
+        ("two repeats", "has 2 complex"),
+        ("one", "has 1 magn"),
+    ],
+)
+def test_unusable_data_is_refused_before_any_training(tmp_path, fault, message):
+    arm = toy_arm(tmp_path, repeats={"two repeats": 2, "one": 0}.get(fault, 4))
+    if fault == "two splits":
+        write_manifest(arm.dataset_dir, [*SPLITS, ("sub-3.nii", "A", "test")])
+    if fault == "empty":
+        arm = replace(arm, dataset_dir=tmp_path / "empty")
+        arm.dataset_dir.mkdir()
+    with pytest.raises(Refusal, match=message):
+        run_study([replace(arm, name="synthetic", folder=tmp_path / "synthetic"), arm], CPU)
+    assert not list(tmp_path.rglob("*.pt"))
