@@ -26,7 +26,7 @@ def main() -> None:
         "--steps", nargs="+", type=positive, default=[500], help="for each network; or one for each arm"
     )
     parser.add_argument("--recipe", choices=RECIPES, default="short", help="paper needs a GPU and far more steps")
-    parser.add_argument("--also_test", nargs="+", type=Path, default=[], help="more scans of real repeats to score")
+    parser.add_argument("--also_test", type=Path, help="a file or folder with more real repeats to score")
     parser.add_argument("--crop_size", type=positive, default=168, help="of the test scans")
     for option in ("batch_size", "patch_size", "width"):
         parser.add_argument(f"--{option}", type=positive, help="instead of the recipe's or the network's")
@@ -36,6 +36,8 @@ def main() -> None:
     steps = given.steps * len(given.arms) if len(given.steps) == 1 else given.steps
     if len(steps) != len(given.arms) or len(set(given.arms)) < len(given.arms):
         parser.error("name each arm once, and give --steps one number, or one for each arm")
+    if (given.patch_size or 4) < 4:
+        parser.error("--patch_size must be at least 4")
     shared = {key: getattr(given, key) for key in ("recipe", "crop_size", "batch_size", "patch_size", "width", "seed")}
     arms = [
         Arm(name, given.dataset_dir, given.output_dir / name, count, **shared)

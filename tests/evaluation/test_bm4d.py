@@ -16,7 +16,7 @@ def noisy(signal, sigma=1.0, shape=(40, 40, 40)):
 def spreads(monkeypatch):
     seen = []
 
-    def box_filter(volume):
+    def box_filter(volume, spectrum=None):
         seen.append(volume.std())
         return ndimage.uniform_filter(volume, 15)
 
@@ -41,6 +41,13 @@ def test_the_blind_method_finds_the_noise_level_and_removes_the_rician_bias(spre
 
 def test_the_informed_method_filters_noise_of_variance_one_whatever_the_map_and_phase(spreads):
     sigma = torch.linspace(0.5, 2, 40).expand(40, 40, 40)
-    image = noisy(4 * sigma, sigma) * torch.exp(0.4j * torch.arange(40.0))[:, None]
-    assert np.allclose(bm4d.informed_bm4d(image, sigma) / sigma, 4, atol=0.2)
+    image = noisy(4 * sigma, sigma * 2**0.5, (2, 40, 40, 40)) * torch.exp(0.4j * torch.arange(40.0))[:, None]
+    assert np.allclose(bm4d.informed_bm4d(image, sigma, is_white=True) / sigma, 4, atol=0.2)
     assert spreads == [pytest.approx(1, abs=0.03)]
+
+
+def test_the_spectrum_shows_the_axis_along_which_noise_is_correlated():
+    noise = torch.randn(40, 40, 40)
+    spectrum = bm4d.separable_spectrum(noise + noise.roll(1, 1))
+    assert np.allclose(spectrum.mean((0, 2)), 1 + np.cos(2 * np.pi * np.fft.fftfreq(40)), atol=0.25)
+    assert np.allclose(spectrum.mean((1, 2)), 1, atol=0.15)

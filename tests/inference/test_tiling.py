@@ -66,3 +66,9 @@ def test_smaller_tiles_follow_an_out_of_memory_error():
     network.most = 0
     with pytest.raises(Refusal, match="--device cpu"):
         run_tiled(network, image)
+
+
+def test_a_wide_halo_does_not_shatter_a_volume_into_slivers():
+    network = torch.nn.Identity()
+    network.receptive_radius, network.grid, network.bytes_per_voxel = 60, 1, 512
+    assert run_tiled(network, torch.zeros(1, 1, 144, 144, 144))[1] == 1

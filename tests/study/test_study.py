@@ -2,9 +2,12 @@
 
 import csv
 import runpy
+import shutil
 import sys
 from dataclasses import replace
 
+import nibabel as nib
+import numpy as np
 import pytest
 import torch
 from bundles import write_manifest, write_subjects
@@ -16,6 +19,7 @@ from nexdenoise.evaluation import bm4d
 from nexdenoise.inference.configs import build
 from nexdenoise.physics.complex_parts import split_complex
 from nexdenoise.resources import BUNDLE_ROOT
+from nexdenoise.study import plan
 from nexdenoise.study.cases import load_cases
 from nexdenoise.study.plan import OVERLAYS, PUBLISHED, Arm
 from nexdenoise.study.run import run_study
@@ -57,7 +61,7 @@ def study(tmp_path_factory):
         patch.setattr(bm4d, "is_installed", lambda: False)
         command(*arguments, "--arms", "synthetic", "simulated", "--also_test", data / "sub-3.nii")
         patch.setattr(bm4d, "is_installed", lambda: True)
-        patch.setattr(bm4d, "_filter", lambda volume: ndimage.uniform_filter(volume, 2))
+        patch.setattr(bm4d, "_filter", lambda volume, spectrum=None: ndimage.uniform_filter(volume, 2))
         command(*arguments, "--arms", "real")
     return folder, arguments
 
@@ -73,6 +77,7 @@ def test_every_arm_writes_its_tables_and_figures(study, arm, title, references):
     assert title in page.splitlines()[0]
     assert ("BM4D is missing" in page) == ("BM4D, blind" not in page) == (arm != "real")
     assert page.count("paired by subject, n = 2") == references
+    assert {row["scan"] for row in scores} == {"1", "2"}
     assert len(scores) == 2 * methods * references
     assert len(table(folder / "summary.csv")) == 8 * methods * references
     assert len(table(folder / "tests.csv")) == 8 * (methods - 1) * references
@@ -161,3 +166,50 @@ def test_unusable_data_is_refused_before_any_training(tmp_path, fault, message):
     with pytest.raises(Refusal, match=message):
         run_study([replace(arm, name="synthetic", folder=tmp_path / "synthetic"), arm], CPU)
     assert not list(tmp_path.rglob("*.pt"))
+
+
+def test_a_scan_that_trained_is_never_tested(tmp_path):
+    arm = toy_arm(tmp_path)
+    with pytest.raises(Refusal, match="also in the train or validation split"):
+        run_study([arm], CPU, shutil.copy(arm.dataset_dir / "sub-0.nii", tmp_path / "other.nii"))
+
+
+def test_a_batch_that_one_network_cannot_fit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "free_memory", lambda _: 30 * 2**30)
+    with pytest.raises(Refusal, match="--batch_size 2 --patch_size 64"):
+        toy_arm(tmp_path, recipe="paper", batch_size=None, patch_size=None, width=None).check(CPU, [])
+
+
+def test_scans_of_one_name_stay_apart_and_cannot_change_splits_unnoticed(tmp_path):
+    arm = toy_arm(tmp_path, "simulated")
+    files = [f"{subject}/knee.nii" for subject in "abcd"]
+    for index, file in enumerate(files):
+        (arm.dataset_dir / file).parent.mkdir()
+        (arm.dataset_dir / f"sub-{index}.nii").rename(arm.dataset_dir / file)
+
+    def assign(*splits):
+        write_manifest(arm.dataset_dir, zip(files, "abcd", splits, strict=True))
+        arm.check(CPU, [])
+
+    assign("train", "validation", "test", "test")
+    assert len({item["name"] for item in list_scans(arm.dataset_dir, "test")}) == 2
+    arm.scans_dir.mkdir()
+    assign("test", "validation", "train", "test")
+    assert not arm.scans_dir.exists()
+    arm.run_folder(PUBLISHED).mkdir(parents=True)
+    (arm.run_folder(PUBLISHED) / "checkpoint.pt").touch()
+    with pytest.raises(Refusal, match="differs in train scans"):
+        assign("train", "validation", "test", "test")
+
+
+def test_scans_are_denoised_on_their_own_axes_and_scored_in_ras(tmp_path):
+    arm = toy_arm(tmp_path)
+    file = arm.dataset_dir / "sub-2.nii"
+    sagittal = np.array([[0, 0, 3, 0], [-1, 0, 0, 0], [0, 2, 0, 0], [0, 0, 0, 1]])
+    image = nib.Nifti1Image(np.asarray(nib.load(file, mmap=False).dataobj), sagittal)
+    nib.save(image, file)
+    case = load_cases(arm, list_scans(arm.dataset_dir, "test"))[0]
+    assert (case.spacing, case.in_ras().spacing) == ([1, 2, 3], [3, 1, 2])
+    for own, expected in ((case, image), (case.in_ras(), nib.as_closest_canonical(image))):
+        first = np.abs(np.asarray(expected.dataobj)[..., 0])
+        assert np.allclose(own.repeats[0].abs() / own.repeats[0].abs().max(), first / first.max(), atol=1e-5)

@@ -19,9 +19,17 @@ def is_installed() -> bool:
     return importlib.util.find_spec("bm4d") is not None
 
 
-def _filter(volume: np.ndarray) -> np.ndarray:
-    """Remove white Gaussian noise of variance 1."""
-    return importlib.import_module("bm4d").bm4d(volume, 1.0).reshape(volume.shape)
+def _filter(volume: np.ndarray, spectrum: np.ndarray | None = None) -> np.ndarray:
+    """Remove Gaussian noise of variance 1: white, or with a power `spectrum` whose mean is 1."""
+    noise = 1.0 if spectrum is None else spectrum * spectrum.size
+    return importlib.import_module("bm4d").bm4d(volume, noise).reshape(volume.shape)
+
+
+def separable_spectrum(noise: Tensor) -> np.ndarray:
+    """The power spectrum of real noise as a product of one for each axis, with a mean of 1."""
+    power = np.abs(np.fft.fftn(noise.numpy())) ** 2
+    x, y, z = (power.mean(others, keepdims=True) / power.mean() for others in ((1, 2), (0, 2), (0, 1)))
+    return x * y * z
 
 
 class RicianStabiliser:
@@ -58,8 +66,12 @@ def blind_bm4d(magnitude: Tensor) -> Tensor:
     return torch.from_numpy(sigma * stabiliser.inverse(_filter(stabiliser.forward(image / sigma)))).float()
 
 
-def informed_bm4d(image: Tensor, sigma: Tensor) -> Tensor:
-    """On the real part of a complex image, after its smooth phase is removed, in units of the noise map `sigma`."""
+def informed_bm4d(repeats: Tensor, sigma: Tensor, is_white: bool) -> Tensor:
+    """On the real part of two complex repeats' average, without its smooth phase, in units of the noise map `sigma`.
+
+    Unless the noise `is_white`, its spectrum is taken from their difference.
+    """
     sigma = sigma.clamp_min(SIGMA_FLOOR)
-    real = (image * smooth_phase(image, sigma).conj()).real
-    return (torch.from_numpy(_filter((real / sigma).numpy())).float() * sigma).clamp_min(0)
+    first, second = (repeats * smooth_phase(repeats.mean(0), sigma).conj()).real / sigma
+    spectrum = None if is_white else separable_spectrum(first - second)
+    return (torch.from_numpy(_filter(((first + second) / 2).numpy(), spectrum)).float() * sigma).clamp_min(0)

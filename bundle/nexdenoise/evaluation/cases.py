@@ -30,7 +30,7 @@ _EMPTY_SLICE = 0.05  # of the peak
 
 
 class Cases(Dataset):
-    """Whole scans in RAS+, each with noise that depends on its name alone. `also` names more volumes to keep."""
+    """Whole scans, each with noise that depends on its name alone. `also` names more volumes to keep."""
 
     def __init__(self, data: Sequence[Item], transform: Step, also: Sequence[str] = ()) -> None:
         super().__init__(data)
@@ -39,14 +39,19 @@ class Cases(Dataset):
     def _transform(self, index: int) -> Item:
         with seeded(zlib.crc32(self.data[index]["name"].encode())):
             case = prepare(self.data[index], self.make_pair)
-        normals, directions = io_orientation(case["affine"]).T
-        order = (0, *(np.argsort(normals) + 1).tolist())  # sagittal, coronal, axial
-        backwards = (np.flatnonzero(directions < 0) + 1).tolist()
         return {
-            **{key: case[key].flip(backwards).permute(order) for key in self.keys},
-            "spacing": torch.tensor([case["spacing"][axis - 1] for axis in order[1:]]),
+            **{key: case[key] for key in self.keys},
+            "spacing": torch.tensor(case["spacing"]),
+            "orientation": torch.from_numpy(io_orientation(case["affine"])).long(),
             "name": case["name"],
         }
+
+
+def to_ras(volume: Tensor, orientation: Tensor) -> Tensor:
+    """Turn the last three axes for scoring. Denoising keeps the file's axes, along which noise can differ."""
+    normals, directions = orientation.T
+    flipped = volume.flip([axis - 3 for axis in range(3) if directions[axis] < 0])
+    return flipped.movedim((-3, -2, -1), (normals - 3).tolist())
 
 
 def with_spacing(batch: Item, device: torch.device, non_blocking: bool = False) -> tuple[Any, ...]:
@@ -98,9 +103,11 @@ class ScoreTable:
     def _add(self, engine: Any) -> None:
         output = engine.state.output
         for index, name in enumerate(engine.state.batch["name"]):
-            reference = output["label"][index, 0].abs()
+            orientation = engine.state.batch["orientation"][index]
+            reference = to_ras(output["label"][index, 0].abs(), orientation)
             images = {"average": output["image"][index].mean(0).abs(), "denoised": output["pred"][index, 0]}
-            self.rows += [{"case": name, "method": key, **score(image, reference)} for key, image in images.items()]
+            for method, image in images.items():
+                self.rows.append({"case": name, "method": method, **score(to_ras(image, orientation), reference)})
             _log.info("%s: 3D PSNR %.2f → %.2f dB", name, self.rows[-2]["psnr_3d"], self.rows[-1]["psnr_3d"])
 
     def _write(self, engine: Engine) -> None:

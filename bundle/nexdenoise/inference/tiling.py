@@ -45,7 +45,7 @@ class HaloInferer(SlidingWindowInferer):
     """Tiles overlap by the network's receptive radius and are cropped, not blended, so there are no seams.
 
     Tiles are as large as `roi_size` (-1: any) and the working memory allow. On a CPU that is `gibibytes`, or more
-    for scans that themselves take more; on a GPU it is what is free, halved after each out-of-memory error.
+    for a large scan or halo; on a GPU it is what is free, halved after each out-of-memory error.
     """
 
     def __init__(
@@ -67,6 +67,8 @@ class HaloInferer(SlidingWindowInferer):
         if self.forward.reduces(inputs.device):
             memory *= 2
         most_voxels = min(memory, 2**35) / network.bytes_per_voxel / len(inputs)
+        if not inputs.is_cuda:  # smaller tiles would be nearly all halo, and take hundreds of times as long
+            most_voxels = max(most_voxels, (3 * network.receptive_radius) ** 3)
         failed = None
         while (plan := plan_tiles(shape, network.receptive_radius, network.grid, most_voxels, self.longest)) != failed:
             try:

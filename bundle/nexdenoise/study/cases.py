@@ -1,11 +1,11 @@
 """The test scans of an arm, with what each is scored against."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from nexdenoise.evaluation.cases import Cases
+from nexdenoise.evaluation.cases import Cases, to_ras
 from nexdenoise.inference.configs import build, read_config
 from nexdenoise.physics.complex_parts import power
 from nexdenoise.physics.filters import blur
@@ -16,7 +16,7 @@ from nexdenoise.transforms import Steps
 
 @dataclass
 class Case:
-    """Volumes are RAS+, and scaled to about 1."""
+    """Volumes have the file's axes, and are scaled to about 1."""
 
     name: str
     subject: int  # counts from 1, so that no identifier reaches the results
@@ -24,6 +24,17 @@ class Case:
     spacing: list[float]
     sigma: Tensor  # of one component of the repeats' average: the true map, or as all the repeats show it
     references: dict[str, Tensor]  # magnitudes; figures show the first
+    orientation: Tensor
+
+    def in_ras(self) -> "Case":
+        return replace(
+            self,
+            repeats=to_ras(self.repeats, self.orientation),
+            spacing=[self.spacing[axis] for axis in self.orientation[:, 0].argsort()],
+            sigma=to_ras(self.sigma, self.orientation),
+            references={key: to_ras(volume, self.orientation) for key, volume in self.references.items()},
+            orientation=torch.tensor([[0, 1], [1, 1], [2, 1]]),
+        )
 
 
 def load_cases(arm: Arm, items: list[Item]) -> list[Case]:
@@ -42,10 +53,11 @@ def load_cases(arm: Arm, items: list[Item]) -> list[Case]:
         else:
             references, sigma = {"clean volume": label.abs()}, pair["sigma"][0]
         subject = subjects.index(item["subject"]) + 1
-        cases.append(Case(item["name"], subject, repeats, pair["spacing"].tolist(), sigma, references))
+        spacing = pair["spacing"].tolist()
+        cases.append(Case(item["name"], subject, repeats, spacing, sigma, references, pair["orientation"]))
     return cases
 
 
 def _sigma_of_average(repeats: Tensor, left_out: Tensor, others: int) -> Tensor:
-    variance_of_difference = blur(power(repeats.mean(0) - left_out), 3.0) / 2
+    variance_of_difference = blur(power(repeats.mean(0) - left_out), 3.0, left_out != 0) / 2
     return torch.sqrt(variance_of_difference * others / (others + len(repeats)))

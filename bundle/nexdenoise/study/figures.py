@@ -43,7 +43,7 @@ def save_slices(case: Case, results: Mapping[str, Tensor], normal: int, path: Pa
     """The middle slice of one plane. All images share one window, and so do all differences."""
     known_as, whole = next(iter(case.references.items()))
     peak, reference = float(whole.max()), _middle(whole, normal)
-    white, limit = float(sample(whole).quantile(0.995)), 2 * float(case.sigma.median())
+    white, limit = float(sample(whole).quantile(0.995)), 2 * float(case.sigma[whole > 0].median())
     blocks = len(results) // _COLUMNS + 1
     figure = Figure(figsize=(2.1 * _COLUMNS + 1, 4.7 * blocks), layout="constrained")
     figure.suptitle(f"{PLANES[normal].capitalize()}: each image, its PSNR in dB / SSIM, and its difference below")

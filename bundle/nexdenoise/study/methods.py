@@ -36,7 +36,7 @@ class Method:
         digest.update(case.repeats.numpy().tobytes() + case.sigma.numpy().tobytes())
         path = store / f"{digest.hexdigest()[:32]}.npy"
         if not path.exists():
-            _log.info("%s: running %s.", case.name, self.name)
+            _log.info("Running %s.", self.name)
             with atomic_path(path) as partial:
                 np.save(partial, self.denoise(case).numpy())
         return torch.from_numpy(np.load(path))
@@ -45,9 +45,9 @@ class Method:
 def all_methods(arm: Arm, device: torch.device) -> list[Method]:
     methods = [Method(AVERAGE, lambda case: case.repeats.mean(0).abs())]
     if bm4d.is_installed():
-        informed = f"BM4D, {'measured' if arm.on_repeats else 'true'} noise map"
+        informed = f"BM4D, {'measured noise' if arm.on_repeats else 'true noise map'}"
         methods.append(Method(BLIND_BM4D, lambda case: bm4d.blind_bm4d(case.repeats.mean(0).abs())))
-        methods.append(Method(informed, lambda case: bm4d.informed_bm4d(case.repeats.mean(0), case.sigma)))
+        methods.append(Method(informed, lambda case: bm4d.informed_bm4d(case.repeats, case.sigma, not arm.on_repeats)))
     models: dict[str, str | Path] = {network: arm.run_folder(network) / "model.pt" for network in OVERLAYS}
     return methods + [_network(name, model, device) for name, model in (models | SHIPPED).items()]
 

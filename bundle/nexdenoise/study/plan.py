@@ -1,15 +1,21 @@
 """What one arm of the study is to do, and the checks that come before any training."""
 
+import hashlib
 import json
 import math
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from nexdenoise.errors import Refusal
+from nexdenoise.inference.configs import read_config
 from nexdenoise.io.atomic import atomic_path
 from nexdenoise.training.datasets import Item
-from nexdenoise.training.splits import SPLITS, fingerprint, list_scans
+from nexdenoise.training.memory import free_memory, largest_batch
+from nexdenoise.training.splits import SPLITS, list_scans
 
 INPUT_REPEATS = 2
 PUBLISHED = "Multi-channel"
@@ -70,21 +76,48 @@ class Arm:
     def run_folder(self, network: str) -> Path:
         return self.folder / "networks" / network.lower().replace(" ", "-")
 
-    def check(self) -> None:
-        """Refuse data that the arm cannot use, and a folder that holds results of other settings."""
+    def check(self, device: torch.device, also_tested: list[Item]) -> None:
+        """Refuse data or a batch that the arm cannot use, and a folder that holds results of other settings."""
         splits = {split: list_scans(self.dataset_dir, split) for split in SPLITS}
         if self.name == "real":
             check_repeats([item for items in splits.values() for item in items])
+        contents = {split: [_content(item) for item in items] for split, items in splits.items()}
+        for item in (*splits["test"], *also_tested):
+            if _content(item) in contents["train"] + contents["validation"]:
+                raise Refusal(f"{item['name']}: this scan is also in the train or validation split. Test on others.")
+        self._check_memory(device)
         settings: dict[str, Any] = {"recipe": self.recipe, "crop_size": self.crop_size, "width": None, **self.schedule}
         settings["steps"] = settings.pop("epochs") * settings.pop("steps_per_epoch")
-        settings |= {f"{split} scans": fingerprint(items) for split, items in splits.items()}
+        self._record(settings | {f"{split} scans": digests for split, digests in contents.items()})
+
+    def _check_memory(self, device: torch.device) -> None:
+        wanted = self.schedule["batch_size"], self.schedule["patch_size"]
+        hungriest = read_config("train", "train_rician", **self.schedule).get_parsed_content("fitted#width")
+        if (fits := largest_batch(*wanted, hungriest, free_memory(device))) != wanted:
+            raise Refusal(
+                f"batches of {wanted[0]} × {wanted[1]}³ do not fit in the free memory for every network. "
+                f"Use --batch_size {fits[0]} --patch_size {fits[1]}."
+            )
+
+    def _record(self, settings: dict[str, Any]) -> None:
         record = self.folder / "settings.json"
-        if record.exists() and (self.folder / "networks").exists():
-            earlier = json.loads(record.read_bytes())
-            if changed := [key for key, value in settings.items() if earlier.get(key) != value]:
+        earlier = json.loads(record.read_bytes()) if record.exists() else settings
+        if changed := [key for key, value in settings.items() if earlier.get(key) != value]:
+            if any(self.folder.glob("networks/*/checkpoint.pt")):
                 raise Refusal(f"{self.folder}: that study differs in {changed[0]}. Choose another --output_dir.")
+            if self.name == "simulated" and self.scans_dir.exists():
+                shutil.rmtree(self.scans_dir)
         with atomic_path(record) as partial:
             partial.write_text(json.dumps(settings, indent=2) + "\n")
+
+
+def _content(item: Item) -> str:
+    """A digest of the scan's files, since names can repeat and can change."""
+    digest = hashlib.sha256()
+    for path in item["image"].sources:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]
 
 
 def check_repeats(items: list[Item]) -> None:

@@ -9,7 +9,7 @@ import torch
 
 from nexdenoise.errors import Refusal
 from nexdenoise.evaluation import bm4d
-from nexdenoise.evaluation.cases import score
+from nexdenoise.evaluation.cases import score, to_ras
 from nexdenoise.evaluation.figures import PLANES
 from nexdenoise.evaluation.tables import write_csv
 from nexdenoise.inference.weights import load_network
@@ -28,14 +28,15 @@ from nexdenoise.training.splits import list_scans, scans_in
 _log = logging.getLogger(__name__)
 
 
-def run_study(arms: Sequence[Arm], device: torch.device, also_test: Sequence[Path] = ()) -> list[Path]:
+def run_study(arms: Sequence[Arm], device: torch.device, also_test: Path | None = None) -> list[Path]:
     """Return the Markdown files. Arms that train on repeats also score the scans in `also_test`, separately."""
-    others = [{"image": scan, "name": scan.name, "subject": scan.subject} for at in also_test for scan in scans_in(at)]
+    scans = scans_in(also_test) if also_test else []
+    others = [{"image": scan, "name": scan.name, "subject": scan.subject} for scan in scans]
     check_repeats(others)
     if others and not any(arm.on_repeats for arm in arms):
         raise Refusal("--also_test scores the networks that learnt from repeats. Add the arm real or simulated.")
     for arm in arms:
-        arm.check()
+        arm.check(device, others)
     # Test scans are read first, so that none is refused after hours of training.
     tests: dict[Arm, dict[str, list[Case]]] = {}
     for arm in arms:
@@ -71,11 +72,16 @@ def _heading(arm: Arm, is_own: bool) -> str:
         f"# {title}",
         f"Each network took {arm.schedule['epochs'] * arm.schedule['steps_per_epoch']} steps of {_batch(arm)} with the "
         f"{arm.recipe} recipe. The shipped models had their own training. Test scans are cropped to {arm.crop_size}³.",
+        "EnsembleNet is an approximation: its depth and width are our choice. It and RicianNet reach 17 and 60 voxels, "
+        "so small patches suit them less than the others, which reach 14. For every network, σ from the repeats' "
+        "difference limits the correction to 5 σ, and guides the phase estimate of the short recipe.",
+        "Metrics are of magnitudes, with the reference's maximum as the peak. In 2D, slices of air do not count.",
     ]
     if arm.on_repeats:
         paragraphs.append(
             "The mean of all repeats contains the input, which flatters methods that keep its noise. Both references "
-            "have noise of their own, with a Rician floor in air that counts against methods that remove it."
+            "have noise of their own, with a Rician floor in air that counts against methods that remove it. "
+            "Blind BM4D takes noise to be white, and underestimates it in zero-filled or filtered scans."
         )
     return "\n\n".join(paragraphs + [bm4d.MISSING] * (not bm4d.is_installed()))
 
@@ -83,12 +89,14 @@ def _heading(arm: Arm, is_own: bool) -> str:
 def _score(arm: Arm, methods: list[Method], cases: list[Case], folder: Path) -> list[str]:
     """Write the figures and the CSV files, and return a section for each kind of reference."""
     scores: dict[str, list[Row]] = defaultdict(list)
-    for case in cases:
-        results = {method.name: method.result(case, arm.folder / "denoised") for method in methods}
+    for number, native in enumerate(cases, 1):
+        _log.info("Scoring test scan %d, %s.", number, native.name)
+        case, store = native.in_ras(), arm.folder / "denoised"
+        results = {method.name: to_ras(method.result(native, store), native.orientation) for method in methods}
         for reference, truth in case.references.items():
-            labels = {"scan": case.name, "subject": case.subject}
+            labels = {"scan": number, "subject": case.subject}  # a file's name can hold a patient's
             scores[reference] += [{**labels, "method": name, **score(image, truth)} for name, image in results.items()]
-        if case is cases[0]:
+        if number == 1:
             save_noise_map(case, "from all repeats" if arm.on_repeats else "true", folder / "noise_map.png")
             for normal, plane in enumerate(PLANES):
                 save_slices(case, results, normal, folder / f"{plane}.png")

@@ -54,3 +54,4 @@ def train_networks(arm: Arm, device: torch.device) -> None:
         torch.manual_seed(arm.seed)
         build(training_config(arm, network, device, **volumes), "train#trainer").run()
         finished.touch()
+        torch.cuda.empty_cache()  # what comes next sizes itself by the free memory

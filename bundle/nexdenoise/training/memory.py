@@ -34,15 +34,20 @@ def free_memory(device: torch.device) -> int:
     return min(free)
 
 
+def largest_batch(batch: int, patch: int, width: int, free: int) -> tuple[int, int]:
+    """The batch and patch size that fit in `free` bytes: halve the batch down to 2, and then shrink the patches."""
+    voxels = 0.75 * (free - _RESERVE) / (_BYTES_PER_VOXEL_AND_FILTER * width)
+    while batch * patch**3 > voxels and (batch > 2 or patch > 16):
+        batch, patch = (max(2, batch // 2), patch) if batch > 2 else (batch, max(16, patch - 8))
+    return batch, patch
+
+
 def fit_batch(
     batch_size: int, patch_size: int, width: int, device: str | torch.device, free: int | None = None
 ) -> dict[str, int]:
-    """The largest batch up to `batch_size` that fits every rank: halve it down to 2, and then shrink the patches."""
+    """The largest batch up to `batch_size` that fits every rank."""
     free = min(ranks.gather(free_memory(torch.device(device)) if free is None else free))
-    voxels = 0.75 * (free - _RESERVE) / (_BYTES_PER_VOXEL_AND_FILTER * width)
-    batch, patch = batch_size, patch_size
-    while batch * patch**3 > voxels and (batch > 2 or patch > 16):
-        batch, patch = (max(2, batch // 2), patch) if batch > 2 else (batch, max(16, patch - 8))
+    batch, patch = largest_batch(batch_size, patch_size, width, free)
     if (batch, patch) != (batch_size, patch_size):
         _log.warning(
             "Batches of %d × %d³ do not fit in the %.1f GiB that are free. Training with batches of %d × %d³.",

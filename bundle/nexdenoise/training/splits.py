@@ -63,11 +63,18 @@ def _from_manifest(manifest: Path, split: str) -> list[dict[str, Any]]:
                 both = " and ".join(sorted(splits_of[owner]))
                 raise Refusal(f"{manifest}: the subject of {file} is in both {both}. Keep a subject in one split.")
     return [
-        {"image": scan, "name": scan.name, "subject": subject.strip().casefold()}
+        {"image": scan, "name": scan.name + _mark(manifest.parent, file), "subject": subject.strip().casefold()}
         for file, subject, own_split in entries
         if own_split == split
         for scan in scans_in(manifest.parent / file)
     ]
+
+
+def _mark(folder: Path, file: str) -> str:
+    """Scans in different folders can have one name. This tells them apart without showing the folder's name."""
+    return (
+        "" if (folder / Path(file).name) == folder / file and (folder / file).is_file() else "_" + _digest([file])[:6]
+    )
 
 
 def _by_subject(folder: Path, split: str) -> list[dict[str, Any]]:
@@ -92,4 +99,8 @@ def scans_in(path: Path) -> list[FoundScan]:
 
 def fingerprint(items: list[dict[str, Any]]) -> str:
     """Tells one list of scans from another without holding their names."""
-    return hashlib.sha256("\n".join(sorted(item["name"] for item in items)).encode()).hexdigest()
+    return _digest([item["name"] for item in items])
+
+
+def _digest(texts: list[str]) -> str:
+    return hashlib.sha256("\n".join(sorted(texts)).encode()).hexdigest()
