@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from nexdenoise.inference.weights import find_weights, load_network
-from nexdenoise.networks import MultiChannelNet
+from nexdenoise.networks import Encoding, MultiChannelNet, NoiseUNet
 from nexdenoise.physics import simulate
 from nexdenoise.physics.filters import apply_separable, low_pass_matrix
 from nexdenoise.physics.phantoms import knee_phantom
@@ -48,3 +48,11 @@ def test_one_magnitude_image_gives_its_noise_map_even_when_zero_filled(cutoff):
     with torch.no_grad():
         estimate = load_network(find_weights(None)).noise_level(magnitude)[0].exp()
     assert (estimate / sigma - 1).abs().median() < 0.1
+
+
+def test_a_little_removed_detail_is_left_but_no_removed_bias():
+    noise, sigma = torch.randn(24, 24, 24), torch.ones(24, 24, 24)
+    encoding = Encoding(torch.empty(0), 10 + 0.5 + noise, sigma)
+    image = NoiseUNet(width=4).decode(-(0.5 + noise)[None], encoding, False)
+    assert float(image.mean()) == pytest.approx(10, abs=0.002)
+    assert float(image.std()) == pytest.approx(0.03, abs=0.002)

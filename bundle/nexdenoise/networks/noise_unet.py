@@ -18,6 +18,8 @@ from nexdenoise.physics.slabs import voxelwise
 DETAIL, DEFICIT, NOISE, SIGNAL_LEVEL, RICIAN_FLOOR = range(5)
 # In σ: noise plus the Rician floor of 16 repeats. It bounds the harm on input unlike any in training.
 _LARGEST_CORRECTION = 12.0
+# The least squared error erases faint spots. Leaving this share of the removed detail makes more of them detectable.
+_DETAIL_LEFT = 0.03
 
 
 def _block_kernel() -> Tensor:
@@ -169,8 +171,10 @@ class NoiseUNet(DenoisingNetwork):
         return Encoding(channels, mean, sigma, phasor) if with_phase else Encoding(channels, magnitude, sigma)
 
     def decode(self, output: Tensor, encoding: Encoding, with_phase: bool) -> Tensor:
-        correction = output[0].clamp(-_LARGEST_CORRECTION, _LARGEST_CORRECTION)
-        magnitude = modulus(encoding.mean).addcmul_(correction, encoding.sigma).clamp_min_(0)
+        magnitude = modulus(encoding.mean)
+        correction = output[0].clamp(-_LARGEST_CORRECTION, _LARGEST_CORRECTION).mul_(magnitude > 0)
+        correction.lerp_(blur(correction, 1.5), _DETAIL_LEFT)  # the smooth part, such as the Rician bias, goes in full
+        magnitude.addcmul_(correction, encoding.sigma).clamp_min_(0)
         if with_phase and encoding.phasor is not None:
             return magnitude * denoised_phase(encoding.mean, encoding.phasor, encoding.sigma)
         return magnitude
