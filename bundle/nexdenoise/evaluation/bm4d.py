@@ -21,6 +21,8 @@ def is_installed() -> bool:
 
 def _filter(volume: np.ndarray, spectrum: np.ndarray | None = None) -> np.ndarray:
     """Remove Gaussian noise of variance 1: white, or with a power `spectrum` whose mean is 1."""
+    if not hasattr(np, "trapz"):  # given a spectrum, bm4d 4.2.5 calls it by this name, which NumPy has dropped
+        vars(np)["trapz"] = np.trapezoid
     noise = 1.0 if spectrum is None else spectrum * spectrum.size
     return importlib.import_module("bm4d").bm4d(volume, noise).reshape(volume.shape)
 
