@@ -11,9 +11,12 @@ from nexdenoise.training.datasets import RandomPatches
 
 def replicate(network: nn.Module, device: str | torch.device) -> DistributedDataParallel:
     """Wrap `network` so that gradients are averaged over the ranks. On GPUs its batch norms become synchronised."""
-    if torch.device(device).type != "cuda":  # torch has no synchronised batch norm for CPUs
-        return DistributedDataParallel(network)
-    return DistributedDataParallel(nn.SyncBatchNorm.convert_sync_batchnorm(network), device_ids=[torch.device(device)])
+    on_gpu = torch.device(device).type == "cuda"
+    return DistributedDataParallel(
+        nn.SyncBatchNorm.convert_sync_batchnorm(network) if on_gpu else network,  # torch has none for CPUs
+        device_ids=[torch.device(device)] if on_gpu else None,
+        find_unused_parameters=True,  # the default model's noise estimator is trained apart
+    )
 
 
 def own_patches(dataset: Dataset, batch_size: int, shuffle: bool, seed: int) -> DataLoader:
