@@ -51,3 +51,8 @@ def test_the_spectrum_shows_the_axis_along_which_noise_is_correlated():
     spectrum = bm4d.separable_spectrum(noise + noise.roll(1, 1))
     assert np.allclose(spectrum.mean((0, 2)), 1 + np.cos(2 * np.pi * np.fft.fftfreq(40)), atol=0.25)
     assert np.allclose(spectrum.mean((1, 2)), 1, atol=0.15)
+
+
+def test_the_informed_method_loses_no_signal_to_rough_phase(spreads):
+    repeats = noisy(30.0, 2**0.5, (2, 20, 20, 20)) * torch.exp(0.5j * torch.randn(20, 20, 20))
+    assert np.allclose(bm4d.informed_bm4d(repeats, torch.ones(20, 20, 20), is_white=True), 30, atol=0.3)

@@ -9,7 +9,7 @@ from scipy import stats
 from torch import Tensor
 
 from nexdenoise.physics.noise import SIGMA_FLOOR, rough_sigma
-from nexdenoise.physics.phase import smooth_phase
+from nexdenoise.physics.phase import denoised_phase, smooth_phase
 from nexdenoise.physics.rician import rician_mean, rician_variance
 
 MISSING = "BM4D is missing: it comes with the `peers` extra."
@@ -69,11 +69,13 @@ def blind_bm4d(magnitude: Tensor) -> Tensor:
 
 
 def informed_bm4d(repeats: Tensor, sigma: Tensor, is_white: bool) -> Tensor:
-    """On the real part of two complex repeats' average, without its smooth phase, in units of the noise map `sigma`.
+    """On the real part of two complex repeats' average, without its phase, in units of the noise map `sigma`.
 
     Unless the noise `is_white`, its spectrum is taken from their difference.
     """
     sigma = sigma.clamp_min(SIGMA_FLOOR)
-    first, second = (repeats * smooth_phase(repeats.mean(0), sigma).conj()).real / sigma
+    mean = repeats.mean(0)
+    phasor = denoised_phase(mean, smooth_phase(mean, sigma), sigma)  # smooth phase alone can lose signal
+    first, second = (repeats * phasor.conj()).real / sigma
     spectrum = None if is_white else separable_spectrum(first - second)
     return (torch.from_numpy(_filter(((first + second) / 2).numpy(), spectrum)).float() * sigma).clamp_min(0)
