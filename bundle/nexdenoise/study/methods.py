@@ -12,9 +12,9 @@ from torch import Tensor
 
 from nexdenoise import __version__
 from nexdenoise.evaluation import bm4d
+from nexdenoise.evaluation.assessment import as_function
 from nexdenoise.inference import load_pipeline
 from nexdenoise.io.atomic import atomic_path
-from nexdenoise.scan import Scan
 from nexdenoise.study.cases import Case
 from nexdenoise.study.plan import OVERLAYS, Arm
 
@@ -56,6 +56,6 @@ def _network(name: str, model: str | Path, device: torch.device) -> Method:
     pipeline = load_pipeline(model, str(device))
 
     def denoise(case: Case) -> Tensor:
-        return torch.from_numpy(pipeline(Scan(case.repeats.numpy(), np.diag([*case.spacing, 1]))))
+        return as_function(pipeline, tuple(case.spacing))(case.repeats).cpu()
 
     return Method(name, denoise, pipeline.provenance["weights_sha256"])

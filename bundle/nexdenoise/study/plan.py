@@ -82,8 +82,9 @@ class Arm:
         if self.name == "real":
             check_repeats([item for items in splits.values() for item in items])
         contents = {split: [_content(item) for item in items] for split, items in splits.items()}
-        for item in (*splits["test"], *also_tested):
-            if _content(item) in contents["train"] + contents["validation"]:
+        tested = zip([*splits["test"], *also_tested], [*contents["test"], *map(_content, also_tested)], strict=True)
+        for item, content in tested:
+            if content in contents["train"] + contents["validation"]:
                 raise Refusal(f"{item['name']}: this scan is also in the train or validation split. Test on others.")
         self._check_memory(device)
         settings: dict[str, Any] = {"recipe": self.recipe, "crop_size": self.crop_size, "width": None, **self.schedule}

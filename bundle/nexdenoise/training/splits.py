@@ -72,9 +72,8 @@ def _from_manifest(manifest: Path, split: str) -> list[dict[str, Any]]:
 
 def _mark(folder: Path, file: str) -> str:
     """Scans in different folders can have one name. This tells them apart without showing the folder's name."""
-    return (
-        "" if (folder / Path(file).name) == folder / file and (folder / file).is_file() else "_" + _digest([file])[:6]
-    )
+    is_in_folder_itself = (folder / file).parent == folder and (folder / file).is_file()
+    return "" if is_in_folder_itself else "_" + _digest([file])[:6]
 
 
 def _by_subject(folder: Path, split: str) -> list[dict[str, Any]]:
