@@ -1,6 +1,5 @@
 """What one arm of the study is to do, and the checks that come before any training."""
 
-import hashlib
 import json
 import math
 import shutil
@@ -13,6 +12,7 @@ import torch
 from nexdenoise.errors import Refusal
 from nexdenoise.inference.configs import read_config
 from nexdenoise.io.atomic import atomic_path
+from nexdenoise.io.record import digest_of_files
 from nexdenoise.training.datasets import Item
 from nexdenoise.training.memory import free_memory, largest_batch
 from nexdenoise.training.splits import SPLITS, list_scans
@@ -114,11 +114,7 @@ class Arm:
 
 def _content(item: Item) -> str:
     """A digest of the scan's files, since names can repeat and can change."""
-    digest = hashlib.sha256()
-    for path in item["image"].sources:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]
+    return digest_of_files(item["image"].sources)[:16]
 
 
 def check_repeats(items: list[Item]) -> None:
