@@ -1,4 +1,6 @@
+import atexit
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,13 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+
+
+@atexit.register
+def ignore_warnings_at_exit():
+    """ITK's bindings warn as Python ends, and crash if that is an error. By then, the last warning's filters apply."""
+    warnings.simplefilter("ignore")
+    warnings.warn("the tests are over", stacklevel=1)
 
 
 @pytest.fixture(scope="session")
