@@ -12,7 +12,7 @@ from nexdenoise.physics.filters import blur, low_pass_matrix
 from nexdenoise.physics.rician import rician_mean, rician_variance
 from nexdenoise.scan import Scan
 
-CLEAN = knee((64, 64, 48)) + 0.1
+CLEAN = knee((80, 80, 64)) + 0.1  # with less tissue, the gain of 5 repeats is too uncertain to be given
 
 
 @pytest.fixture(scope="module")

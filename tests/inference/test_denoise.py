@@ -142,7 +142,9 @@ def test_a_zeroed_background_stays_zero_and_the_rest_is_denoised_as_well(repeats
     leg = ndimage.binary_fill_holes(ndimage.binary_closing(CLEAN > 0.04))
     result = denoise(repeats * leg[..., None])
     assert not result[~leg].any()
-    assert rms((result - CLEAN)[leg]) < 1.1 * rms((denoise(repeats) - CLEAN)[leg])
+    error, unmasked, within = result - CLEAN, denoise(repeats) - CLEAN, ndimage.binary_erosion(leg)
+    assert rms(error[within]) < 1.05 * rms(unmasked[within])
+    assert rms(error[leg]) < 1.2 * rms(unmasked[leg])  # the rim has lost half of its neighbours
 
 
 @both_models

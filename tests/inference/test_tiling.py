@@ -5,6 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from monai.inferers import SlidingWindowInferer
+from scans import acquire, as_tensor, knee
 
 from nexdenoise import Refusal
 from nexdenoise.inference.tiling import HaloInferer, plan_tiles
@@ -24,16 +25,34 @@ def run_tiled(network, image, **options):
     [
         ("paper", 4, (61, 47, 2), 42),
         ("paper", 4, (1, 5, 70), 42),
-        ("default", 5, (203, 9, 1), 130),
-        ("default", 5, (3, 121, 118), 116),
+        ("default", 5, (203, 9, 1), 100),
+        ("default", 5, (3, 101, 98), 92),
     ],
 )
 def test_tiles_give_the_whole_volumes_result(model, channels, shape, roi):
     network, image = load_network(find_weights(model)), 0.3 * torch.randn(1, channels, *shape)
+    image[:, 3] += 1  # the default model's signal level: at 0 or below, nothing was measured
     tiled, count = run_tiled(network, image, roi_size=roi)
     assert count > 1
     with torch.no_grad():
         assert (tiled - network(image)).abs().max() < 1e-4
+
+
+@pytest.mark.parametrize("sigma", [0.003, 0.05, 0.3])
+def test_the_default_models_halo_is_wide_enough_for_anatomy_at_any_snr(sigma):
+    network = load_network(find_weights(None))
+    image = network.encode(as_tensor(acquire(knee((112, 24, 24)), 2, sigma))).channels[None]
+    tiled, count = run_tiled(network, image, roi_size=92)
+    assert count > 1
+    with torch.no_grad():
+        assert (tiled - network(image)).abs().max() < 1e-4
+
+
+def test_a_network_in_the_midst_of_training_infers_as_it_will_afterwards():
+    network, image = load_network(find_weights(None)), 0.5 + torch.rand(1, 5, 8, 8, 8)
+    expected, _ = run_tiled(network, image)
+    assert torch.equal(run_tiled(network.train(), image)[0], expected)
+    assert network.training
 
 
 @given(st.tuples(*[st.integers(1, 600)] * 3), st.integers(0, 50), st.sampled_from([1, 4]), st.integers(1, 10**8))
@@ -70,5 +89,5 @@ def test_smaller_tiles_follow_an_out_of_memory_error():
 
 def test_a_wide_halo_does_not_shatter_a_volume_into_slivers():
     network = torch.nn.Identity()
-    network.receptive_radius, network.grid, network.bytes_per_voxel = 60, 1, 512
+    network.receptive_radius, network.halo, network.grid, network.bytes_per_voxel = 60, 60, 1, 512
     assert run_tiled(network, torch.zeros(1, 1, 144, 144, 144))[1] == 1

@@ -32,8 +32,8 @@ def test_both_residual_steps_add_to_the_mean_of_the_repeats(repeats):
 def test_the_stated_receptive_radius_is_the_true_one(model, channels):
     network = load_network(find_weights(model))
     reach = []
-    for centre in range(60, 60 + network.grid):
-        image = torch.randn(1, channels, 124, 8, 8, requires_grad=True)
+    for centre in range(64, 64 + network.grid):
+        image = (0.5 + torch.rand(1, channels, 132, 8, 8)).requires_grad_()
         network(image)[0, :, centre].sum().backward()
         reach.append(int((image.grad.abs().sum((0, 1, 3, 4)).nonzero() - centre).abs().max()))
     assert max(reach) == network.receptive_radius

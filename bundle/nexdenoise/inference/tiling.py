@@ -1,4 +1,4 @@
-"""Run a network tile by tile, with exactly the result of running it on the whole volume."""
+"""Run a network tile by tile, with the result of running it on the whole volume."""
 
 import itertools
 import math
@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from monai.inferers import SlidingWindowInferer
+from monai.networks import eval_mode
 from torch import Tensor
 
 from nexdenoise.errors import Refusal
@@ -42,7 +43,7 @@ def plan_tiles(
 
 
 class HaloInferer(SlidingWindowInferer):
-    """Tiles overlap by the network's receptive radius and are cropped, not blended, so there are no seams.
+    """Tiles overlap by the network's halo and are cropped, not blended, so there are no seams.
 
     Tiles are as large as `roi_size` (-1: any) and the working memory allow. On a CPU that is `gibibytes`, or more
     for a large scan or halo; on a GPU it is what is free, halved after each out-of-memory error.
@@ -70,9 +71,10 @@ class HaloInferer(SlidingWindowInferer):
         if not inputs.is_cuda:  # smaller tiles would be nearly all halo, and take hundreds of times as long
             most_voxels = max(most_voxels, (3 * network.receptive_radius) ** 3)
         failed = None
-        while (plan := plan_tiles(shape, network.receptive_radius, network.grid, most_voxels, self.longest)) != failed:
+        while (plan := plan_tiles(shape, network.halo, network.grid, most_voxels, self.longest)) != failed:
             try:
-                return self._stitch(inputs, network, plan, on_tile)
+                with eval_mode(network):  # also in the midst of training, where fine-tuning judges it
+                    return self._stitch(inputs, network, plan, on_tile)
             except torch.OutOfMemoryError:
                 failed = plan
                 most_voxels = math.prod(max(read.stop - read.start for read, _ in spans) for spans in plan) / 2

@@ -7,8 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nexdenoise.networks.base import DenoisingNetwork, Encoding
+from nexdenoise.networks.blocks import fold, unfold
 from nexdenoise.networks.local_spectrum import COEFFICIENTS, LocalSpectrum, log_power, shrinkage_head
 from nexdenoise.networks.noise_level import NoiseLevelNet
+from nexdenoise.networks.similar_voxels import SimilarVoxels
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import blur, cosine_basis
 from nexdenoise.physics.noise import SIGMA_FLOOR, Combined, combine_repeats
@@ -31,11 +33,10 @@ def _block_kernel() -> Tensor:
     )
 
 
-def _unfold(volume: Tensor) -> Tensor:
-    """Spread channels over 2³ blocks: (b, 8c, x, y, z) to (b, c, 2x, 2y, 2z), channels last in memory."""
-    b, c, x, y, z = volume.shape
-    blocks = volume.permute(0, 2, 3, 4, 1).reshape(b, x, y, z, 2, 2, 2, c // 8).permute(0, 1, 4, 2, 5, 3, 6, 7)
-    return blocks.reshape(b, 2 * x, 2 * y, 2 * z, c // 8).permute(0, 4, 1, 2, 3)
+def _magnitude_in_sigma(image: Tensor) -> Tensor:
+    """Undo the encoding's split into DETAIL and a compressed SIGNAL_LEVEL, which for magnitudes is one repeat's."""
+    level = 6 / (image[:, 3] - 0.25).clamp_min(0.01) - 2  # float32 could not undo more than 600 σ
+    return torch.addcmul(image[:, 0], level, torch.exp((image[:, 4] - 1).clamp_min(0) * math.log(2.0)))
 
 
 def _phase_deficit(mean: Tensor, phasor: Tensor, magnitude: Tensor, sigma: Tensor) -> Tensor:
@@ -75,15 +76,16 @@ class NoiseUNet(DenoisingNetwork):
 
     The U-Net says how much of each coefficient of the local spectrum is noise, twice: the first result is a pilot
     whose cleaner spectrum informs the second. It also adds a correction of its own, such as for the Rician bias.
+    Outside training, it looks at the scan twice. SimilarVoxels then puts back what similar voxels lost alike.
     Each stage has `blocks` residual blocks: two stages at half resolution, and one between them at a quarter.
     """
 
     grid = 4
 
-    def __init__(self, width: int = 48, coarse_width: int = 64, blocks: int = 2) -> None:
+    def __init__(self, width: int = 64, coarse_width: int = 96, blocks: int = 2) -> None:
         super().__init__(width=width, coarse_width=coarse_width, blocks=blocks)
-        self.receptive_radius = 17 + 16 * blocks
-        self.bytes_per_voxel = 120 + 2 * width
+        self.receptive_radius = 24 + 16 * blocks
+        self.bytes_per_voxel = 150 + 2 * width
         self.noise_level = NoiseLevelNet()
         self.block_kernel: Tensor
         self.register_buffer("block_kernel", _block_kernel(), persistent=False)
@@ -101,22 +103,50 @@ class NoiseUNet(DenoisingNetwork):
         self.read_pilot = nn.Conv3d(COEFFICIENTS, width, 1, bias=False)
         self.pilot_shrinkage, self.final_shrinkage = shrinkage_head(width), shrinkage_head(width)
         self.head = nn.Conv3d(width, 8, 3, padding=1)
+        self.similar = SimilarVoxels(width)
         for parameter in (*self.head.parameters(), self.up.weight):
             nn.init.zeros_(parameter)
 
+    @property
+    def halo(self) -> int:
+        """Influence falls tenfold with every 5 voxels, so the outer third of the radius adds nothing but time."""
+        return self.receptive_radius * 2 // 3 // self.grid * self.grid
+
     def forward(self, image: Tensor) -> Tensor:
         x, y, z = image.shape[2], image.shape[3], image.shape[4]
-        features, noisy, shift = self._read(functional.pad(image, (0, -z % 4, 0, -y % 4, 0, -x % 4)))
+        other = None if self.training else self._second_look(image)  # first, while little else is in memory
+        image = functional.pad(image, (0, -z % 4, 0, -y % 4, 0, -x % 4))
+        correction, shift, features = self._shrink(image)
+        if other is not None:
+            correction = (correction + other) / 2
+        estimate, measured = fold(_magnitude_in_sigma(image)) + correction, fold(image[:, 3] > 0).float()
+        del image
+        correction = correction + self.similar(estimate, shift - correction, measured, features)
+        return unfold(correction)[:, :, :x, :y, :z]
+
+    def _second_look(self, image: Tensor) -> Tensor:
+        """The correction of a transposed copy on another lattice of blocks, which errs in other places."""
+        x, y, z = image.shape[2], image.shape[3], image.shape[4]
+        turned = functional.pad(image.transpose(2, 3), (0, -z % 4, 1, -x % 4 + 3, 1, -y % 4 + 3))
+        return fold(unfold(self._shrink(turned)[0])[:, 0, 1:-3, 1:-3].transpose(1, 2))
+
+    def _shrink(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """At half resolution: the correction, the part of it that `_read` made, and the last features."""
+        features, noisy, shift = self._read(image)
         coefficients = self.spectrum(noisy)
         power = log_power(coefficients)
-        features = self.encoder(self.read_noisy(power).add_(features))
-        features = features + _unfold(self.up(self.coarse(self.down(features))))
+        features = self.read_noisy(power).add_(features)
+        for block in self.encoder:  # a call of the whole stage would keep its input in memory
+            features = block(features)
+        features = unfold(self.up(self.coarse(self.down(features)))).add_(features)
         pilot = noisy - self.spectrum.noise(coefficients, self.pilot_shrinkage(features).sub_(power))
         del power
         power = log_power(self.spectrum(2 * pilot))
-        features = self.decoder(self.read_pilot(power).add_(features))
+        features = self.read_pilot(power).add_(features)
+        for block in self.decoder:
+            features = block(features)
         noise = self.spectrum.noise(coefficients, self.final_shrinkage(features).sub_(power))
-        return _unfold(self.head(features).float() + shift.float() - noise.float())[:, :, :x, :y, :z]
+        return self.head(features).float() + shift.float() - noise.float(), shift, features
 
     def _read(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """At half resolution: the first features, the image to shrink, and how far that lies from the magnitude."""

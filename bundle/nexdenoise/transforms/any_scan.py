@@ -69,7 +69,7 @@ class RandScand(RandomizableTrait, Transform):
             moves = chance(0.5)
             repeats = simulate.noisy_repeats(clean if moves else clean * phasor, sigma, factors, window)
             repeats = repeats * phasor if moves else repeats
-        inside = _random_mask(clean) if chance(0.1) else None
+        inside = _random_mask(clean) if chance(0.1) else _random_margins(clean.shape) if chance(0.2) else None
         if inside is not None:
             repeats, clean = repeats * inside, clean * inside
         return {**data, "image": repeats, "label": clean[None], "sigma": sigma * factors[0], "inside": inside}
@@ -80,6 +80,15 @@ def _random_mask(clean: Tensor) -> Tensor | None:
     if chance(0.2):
         inside &= torch.rand(clean.shape) > 0.002
     return inside if inside.float().mean() > 0.2 else None
+
+
+def _random_margins(shape: torch.Size) -> Tensor:
+    """The padding that NoiseUNet gives a scan, to fit its lattices."""
+    inside = torch.zeros(shape, dtype=torch.bool)
+    first = int(chance(0.7))
+    x, y = (size - int(uniform(0, 4)) for size in shape[:2])
+    inside[first:x, first:y] = True
+    return inside
 
 
 class NoiseUnitPaird(Transform):

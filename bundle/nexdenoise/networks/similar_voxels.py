@@ -1,0 +1,78 @@
+"""Average what is left of the noise over nearby voxels of the same brightness, however they lie."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from nexdenoise.networks.blocks import to_blocks, to_cells
+
+_BINS = 64  # as many as a cell has voxels; they wrap around, so that any range of brightness fits
+_BIN_WIDTH = 0.3  # in σ, as are the tolerances
+_TOLERANCES = (0.25, 0.7)
+
+
+def _bin_kernels() -> Tensor:
+    """From a histogram's counts and sums to, for each tolerance and bin: similar voxels' count, sum and offset."""
+    bins = torch.arange(_BINS)
+    offset = ((bins[:, None] - bins + _BINS // 2) % _BINS - _BINS // 2) * _BIN_WIDTH
+    near = torch.cat([torch.exp(-0.5 * (offset / tolerance) ** 2) for tolerance in _TOLERANCES], 1)
+    near *= near > 1e-6  # denormal numbers would make the product 30 times as slow on some CPUs
+    none = torch.zeros_like(near)
+    return torch.cat([torch.cat([near, none, near * offset.repeat(1, 2)], 1), torch.cat([none, near, none], 1)])
+
+
+def _add_neighbours(cells: Tensor) -> Tensor:
+    padded = functional.pad(cells, (0, 0, 1, 1, 1, 1, 1, 1))
+    padded = torch.add(padded[:, 1:-1], padded[:, :-2] + padded[:, 2:], alpha=0.5)
+    padded = torch.add(padded[:, :, 1:-1], padded[:, :, :-2] + padded[:, :, 2:], alpha=0.5)
+    return torch.add(padded[:, :, :, 1:-1], padded[:, :, :, :-2] + padded[:, :, :, 2:], alpha=0.5)
+
+
+def _look_up(table: Tensor, below: Tensor, above: Tensor, share: Tensor) -> Tensor:
+    """Interpolate each cell's (rows, bins) at the brightness of each of its voxels."""
+    low, high = [table.gather(5, bins.unsqueeze(4).expand_as(table)) for bins in (below, above)]
+    return torch.lerp(low, high, share.unsqueeze(4).to(table.dtype))
+
+
+class SimilarVoxels(nn.Module):
+    """A bilateral grid (Chen, Paris and Durand, 2007) whose result the features gate. It reaches 7 voxels.
+
+    A tissue keeps its brightness along folds and thin layers, which no small convolution can follow.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.kernels: Tensor
+        self.register_buffer("kernels", _bin_kernels(), persistent=False)
+        self.read_features = nn.Conv3d(width, 32, 1)
+        self.read_pooled = nn.Conv3d(3 * len(_TOLERANCES) * 8, 32, 1, bias=False)
+        self.gates = nn.Conv3d(32, 2 * len(_TOLERANCES) * 8, 1)
+        for parameter in self.gates.parameters():
+            nn.init.zeros_(parameter)
+        self.bins, self.bin_width = _BINS, _BIN_WIDTH  # TorchScript reads no globals
+
+    def forward(self, estimate: Tensor, removed: Tensor, measured: Tensor, features: Tensor) -> Tensor:
+        """What to add to `estimate`, from which `removed` was taken as noise. All are in σ and in 2³ blocks."""
+        count, moves = self._pool(to_cells(estimate), to_cells(removed), to_cells(measured))
+        pooled = to_blocks(torch.cat([4 * moves, count.log() / 2 - 1.5], 4))
+        gates = self.gates(functional.leaky_relu_(self.read_pooled(pooled).add_(self.read_features(features)), 0.1))
+        first, second, third, fourth = ((gates + 0.25) * pooled[:, :32]).chunk(4, 1)
+        return (first + second + third + fourth) / 4
+
+    def _pool(self, estimate: Tensor, removed: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
+        """For each tolerance: the count of similar voxels; and their mean `removed`, then their mean offset."""
+        position = estimate / self.bin_width
+        floor = position.floor()
+        share = position - floor
+        below = floor.long() & (self.bins - 1)  # a valid bin even for a NaN, which then shows in the result
+        above = (below + 1) & (self.bins - 1)
+        histograms = []
+        for value in (measured, measured * removed):
+            upper = value * share
+            histogram = torch.zeros_like(value).scatter_add_(4, below, value - upper)
+            histograms.append(histogram.scatter_add_(4, above, upper))
+        tables = (_add_neighbours(torch.cat(histograms, 4)) @ self.kernels).unflatten(4, (6, self.bins))
+        count, total, offset = [_look_up(table, below, above, share) for table in tables.chunk(3, 4)]
+        count = count + 1
+        others = total - removed.unsqueeze(4).to(total.dtype)  # a voxel's own noise says nothing new
+        return count, torch.cat([others / count, offset / count], 4)
