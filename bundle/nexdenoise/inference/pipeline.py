@@ -52,7 +52,7 @@ class Pipeline:
     def run(self, scan: Scan, progress: OnTile | None = None, keep_aligned: bool = False) -> dict[str, Any]:
         """All that the steps found for one scan; `pred` is the result."""
         data = self.preprocessing({"image": scan, "keep_aligned": keep_aligned})
-        data["pred"] = self.inferer(data["image"][None], self.network, on_tile=progress)[0]
+        data["pred"] = self.inferer(data.pop("image")[None], self.network, on_tile=progress)[0]
         return self.postprocessing(data)
 
 

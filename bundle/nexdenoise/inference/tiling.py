@@ -62,7 +62,7 @@ class HaloInferer(SlidingWindowInferer):
         self, inputs: Tensor, network: Any, *args: Any, on_tile: OnTile | None = None, **kwargs: Any
     ) -> Tensor:
         shape = inputs.shape[2:]
-        memory = max(self.gibibytes * 2**30, 26 * shape.numel())
+        memory = max(self.gibibytes * 2**30, 23 * shape.numel())
         if inputs.is_cuda:
             memory = 0.8 * torch.cuda.mem_get_info(inputs.device)[0]
         if self.forward.reduces(inputs.device):

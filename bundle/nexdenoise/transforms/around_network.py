@@ -57,7 +57,8 @@ class Encoded(Transform):
     def __call__(self, data: Data) -> Data:
         with torch.no_grad():
             encoding = self.network.encode(data.pop("image"), data["inside"], self.complex_output)
-        return {**data, "image": encoding.channels, "encoding": encoding}
+        channels, encoding.channels = encoding.channels, torch.empty(0)  # decoding needs their room, and not them
+        return {**data, "image": channels, "encoding": encoding}
 
 
 class Decoded(Transform):
