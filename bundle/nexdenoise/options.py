@@ -1,9 +1,13 @@
 """All that users can say about how scans are read and denoised."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nexdenoise.errors import Refusal
+
+MAX_COILS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +17,9 @@ class Options:
     strength: float = 1.0  # from 0, the aligned average, to 1
     complex_output: bool = False
     each: bool = False  # volumes are denoised one by one, so they need not share a contrast
+    series: bool = False  # the volumes differ, and are denoised together
+    sigma: Any = None  # of one component of one repeat, in the image's units: a number, an image file or an array
+    coils: float | None = None  # in a sum of squares
 
     # What the files are, where names and headers do not say.
     as_repeats: bool = False  # separate series or files are repeats of one scan
@@ -24,6 +31,12 @@ class Options:
     def __post_init__(self) -> None:
         if not 0 <= self.strength <= 1:
             raise Refusal(f"--strength is {self.strength}. Give a number from 0 (the average) to 1 (fully denoised).")
+        if self.series and (self.each or self.as_repeats):
+            raise Refusal("--series contradicts --each and --as-repeats. Give one of them.")
+        if self.coils is not None and not 1 <= self.coils <= MAX_COILS:
+            raise Refusal(f"--coils is {self.coils}. Give a number from 1 to {MAX_COILS}.")
+        if isinstance(self.sigma, int | float) and not 0 < self.sigma < math.inf:
+            raise Refusal(f"--sigma is {self.sigma}. Give a positive number in the image's units, or an image file.")
         if self.phase and self.imaginary:
             raise Refusal("--phase and --imaginary describe the inputs in two ways. Give one of them.")
         if self.ignore_phase and (self.phase or self.imaginary or self.phase_units):

@@ -1,5 +1,6 @@
 """A scan in memory: its repeats, its geometry, how it was acquired and where it came from."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -36,6 +37,7 @@ class Scan:
     sources: tuple[Path, ...] = ()
     header: Any = field(default=None, repr=False)  # what a writer needs to keep the source's geometry and identity
     acquisitions: tuple[Acquisition, ...] = ()  # one for each volume, or none
+    contrasts: tuple[int, ...] = ()  # of a series: which one each volume is a repeat of, counted as they appear
 
     @property
     def spacing(self) -> tuple[float, ...]:
@@ -45,6 +47,11 @@ class Scan:
     @property
     def is_complex(self) -> bool:
         return bool(np.iscomplexobj(self.repeats))
+
+    @property
+    def is_series(self) -> bool:
+        """Whether its volumes are several contrasts or time points, and not all repeats of one image."""
+        return bool(self.contrasts)
 
     @property
     def acquisition(self) -> Acquisition:
@@ -61,8 +68,21 @@ class Series:
     @classmethod
     def of_volumes(cls, scan: Scan) -> "Series":
         """Each volume as a scan of one repeat. No voxel is copied."""
-        parts = (slice(index, index + 1) for index in range(len(scan.repeats)))
-        return cls(tuple(replace(scan, repeats=scan.repeats[at], acquisitions=scan.acquisitions[at]) for at in parts))
+        return cls.of_contrasts(replace(scan, contrasts=()))
+
+    @classmethod
+    def of_contrasts(cls, scan: Scan) -> "Series":
+        """Each contrast as a scan of its repeats. Where the scan names none, each volume is one."""
+        members = defaultdict(list)
+        for index, contrast in enumerate(scan.contrasts or range(len(scan.repeats))):
+            members[contrast].append(index)
+
+        def part(indices: list[int]) -> Scan:
+            repeats = scan.repeats[indices] if len(indices) > 1 else scan.repeats[indices[0]][None]
+            acquisitions = tuple(scan.acquisitions[index] for index in indices if scan.acquisitions)
+            return replace(scan, repeats=repeats, acquisitions=acquisitions, contrasts=())
+
+        return cls(tuple(map(part, members.values())))
 
     def __iter__(self) -> Iterator[Scan]:
         return iter(self.scans)

@@ -74,7 +74,7 @@ def test_drift_and_small_motion_are_reported_on_the_scans_own_axes(pipeline):
     repeats = np.stack([acquire(CLEAN, 1, 0.02)[..., 0], acquire(moved, 1, 0.02, seed=1)[..., 0] * np.exp(0.5j)])
     scan = Scan(repeats.astype(np.complex64), np.diag([2, 1.4, 1.4, 1]))
     found = assess(pipeline, scan, with_gain=False)
-    assert found.changes[1].drift_degrees == pytest.approx(np.degrees(0.5), abs=1)
-    assert found.changes[1].millimetres == pytest.approx(0.6, abs=0.1)
+    assert found.findings.changes[1].drift_degrees == pytest.approx(np.degrees(0.5), abs=1)
+    assert found.findings.changes[1].millimetres == pytest.approx(0.6, abs=0.1)
     assert found.noise_map.shape == CLEAN.shape
     np.testing.assert_array_equal(found.image, pipeline(scan))

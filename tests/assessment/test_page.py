@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from nexdenoise.assessment.assess import Gain, RepeatChange
+from nexdenoise.assessment.assess import Gain
 from nexdenoise.assessment.report.orientation import orientation_of
 from nexdenoise.assessment.report.planes import MOST_VOXELS, choose_blocks
+from nexdenoise.findings import Findings, RepeatChange
 from nexdenoise.scan import Scan
 
 from .pages import PROVENANCE, RAS, page_of
@@ -22,7 +23,7 @@ def planes_of(page):
 
 def test_the_findings_are_stated():
     changes = [RepeatChange(2, 0.31, 0.5, True, 12.34, 0.042), RepeatChange(3, 0, 0, False, None, 0)]
-    page = page_of(ONES, changes=changes, gain=Gain(5.68, 7.4)).decode()
+    page = page_of(ONES, findings=Findings(changes), gain=Gain(5.68, 7.4)).decode()
     for text in ("Equivalent to 7.4 repeats", "5.7 dB less", "at least 3 σ", "12.3°", "0.31 mm, 0.5°", "4.2%"):
         assert text in page
     for text in ("none detected", PROVENANCE["weights_sha256"], "strength 0.5", "For research only"):

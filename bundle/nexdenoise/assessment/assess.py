@@ -1,16 +1,17 @@
 """What can be said of a result from the scan alone: its noise map, what changed between repeats, and the gain."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from nexdenoise.assessment.risk import Risk, RiskProbe, mean_and_error
+from nexdenoise.findings import NO_FINDINGS, Findings
 from nexdenoise.inference import Pipeline
 from nexdenoise.io import FoundScan
-from nexdenoise.scan import Scan, Series
-from nexdenoise.transforms import LoadScan, RepeatChange, Result
+from nexdenoise.scan import Scan
+from nexdenoise.transforms import Result
 
 _MOST_RELATIVE_ERROR = 0.1  # one standard error; two of them stay within 1 dB
 _ONE_REPEAT = "With one repeat, nothing independent is there to check the result against."
@@ -32,7 +33,7 @@ class Assessment:
     image: np.ndarray  # the result, complex if that was asked for
     average: np.ndarray  # at strength 0, without its phase
     noise_map: np.ndarray  # σ of one component of the repeats' average
-    changes: Sequence[RepeatChange] = ()
+    findings: Findings = NO_FINDINGS
     gain: Gain | None = None
     why_no_gain: str = ""
 
@@ -50,26 +51,24 @@ def assess(
 def _assess(
     pipeline: Pipeline, scan: Scan | FoundScan, with_gain: bool, progress: Callable[[int, int], None]
 ) -> Assessment:
-    if pipeline.options.each:
-        volumes, series = [], Series.of_volumes(LoadScan()({"image": scan}))
-        for volume in series:
-            volumes.append(_arrays(pipeline.run(volume)))
-            progress(len(volumes), len(series))
-        images, averages, noise_maps = map(np.stack, zip(*volumes, strict=True))
-        return Assessment(images, averages, noise_maps)
-    if not with_gain or (len(scan.repeats) if isinstance(scan, Scan) else scan.repeat_count) == 1:
-        result = pipeline.run(scan, progress)
-        return Assessment(*_arrays(result), result.changes, why_no_gain=_ONE_REPEAT * with_gain)
+    if not pipeline.is_one_image(scan) or not with_gain or _count(scan) == 1:
+        (image, average, noise_map), findings = pipeline.collect(scan, _arrays, progress)
+        return Assessment(image, average, noise_map, findings, why_no_gain=_ONE_REPEAT * with_gain)
     repeats = pipeline.align(scan)
     result = pipeline.run_aligned(repeats, lambda done, total: progress(done, 2 * total))
     risk = RiskProbe(repeats, result)(lambda nudged: pipeline.run_aligned(nudged).blended, result.blended)
     gain = _gain(risk, len(result.changes))
-    return Assessment(*_arrays(result), result.changes, gain, "" if gain else _TOO_UNCERTAIN)
+    image, average, noise_map = _arrays(result)
+    return Assessment(image, average, noise_map, result.findings, gain, "" if gain else _TOO_UNCERTAIN)
 
 
-def _arrays(result: Result) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _count(scan: Scan | FoundScan) -> int:
+    return len(scan.repeats) if isinstance(scan, Scan) else scan.repeat_count
+
+
+def _arrays(result: Result) -> list[np.ndarray]:
     average = result.average
-    return result.image, np.abs(average) if np.iscomplexobj(average) else average, result.noise_map
+    return [result.image, np.abs(average) if np.iscomplexobj(average) else average, result.noise_map]
 
 
 def _gain(risk: Risk, count: int) -> Gain | None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nexdenoise.batch.extras import NoiseMaps, Reports
 from nexdenoise.errors import Refusal
+from nexdenoise.findings import NO_FINDINGS, Findings
 from nexdenoise.io import (
     Destinations,
     FoundScan,
@@ -23,7 +24,6 @@ from nexdenoise.scan import GROUP_SIZE, MAX_REPEATS
 
 if TYPE_CHECKING:
     from nexdenoise.inference import Pipeline
-    from nexdenoise.transforms import RepeatChange
 
 Extra = NoiseMaps | Reports
 
@@ -34,7 +34,7 @@ class FinishedScan(NamedTuple):
     is_new: bool  # False where an earlier run had already made it
     written: tuple[Path, ...]  # by this run, among the result, its noise map and its report
     kept: tuple[Path, ...]
-    changes: "Sequence[RepeatChange]"  # if this run denoised several repeats
+    findings: Findings  # if this run denoised it
 
 
 def denoise_scan(
@@ -58,9 +58,11 @@ def denoise_scan(
         for output, path in kept.items():
             output.check_up_to_date(path, origin, lambda: get_pipeline().provenance)
         due_extras = {extra: due[extra] for extra in extras if extra in due}
-        changes = _make(found, get_pipeline, due.get(destinations), due_extras, origin, progress) if due else ()
+        findings = (
+            _make(found, get_pipeline, due.get(destinations), due_extras, origin, progress) if due else NO_FINDINGS
+        )
     written = tuple(due.values())
-    return FinishedScan(found, paths[destinations], destinations in due, written, tuple(kept.values()), changes)
+    return FinishedScan(found, paths[destinations], destinations in due, written, tuple(kept.values()), findings)
 
 
 def _make(
@@ -70,7 +72,7 @@ def _make(
     extras: Mapping[Extra, Path],
     origin: Mapping[str, Any],
     progress: Callable[[int, int], None],
-) -> "Sequence[RepeatChange]":
+) -> Findings:
     """Read, denoise and write. The extras keep hidden names until the result is written, so it is all files or none."""
     scan = next(found.load_groups(1)) if found.is_long else found.load()
     source, pipeline = found if found.is_long else scan, get_pipeline()
@@ -79,7 +81,7 @@ def _make(
             from nexdenoise.assessment.assess import assess
 
             assessment = assess(pipeline, source, any(extra.shows_gain for extra in extras), progress)
-        image, changes = (assessment.image, assessment.changes) if extras else pipeline.denoise(source, progress)
+        image, findings = (assessment.image, assessment.findings) if extras else pipeline.denoise(source, progress)
     except Refusal as refusal:
         named = any(str(refusal).startswith(str(path)) for path in found.sources)
         raise Refusal(str(refusal) if named else f"{found.sources[0]}: {refusal}") from None
@@ -91,9 +93,8 @@ def _make(
             except OSError as error:
                 raise unwritable(path, error, extra.option) from error
         if result is not None:
-            findings = {"repeats": [change.record() for change in changes]} if changes else {}
-            write_image(scan, image, result, provenance | findings)
-    return changes
+            write_image(scan, image, result, provenance | findings.record())
+    return findings
 
 
 def _check_size(found: FoundScan) -> None:

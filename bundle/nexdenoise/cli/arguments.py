@@ -29,6 +29,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--model", metavar="NAME_OR_FILE", help="'paper' or your own weights (default: the best shipped model)")
     add("--complex", action="store_true", dest="complex_output", help="write complex64 NIfTI, not the magnitude")
     add("--strength", type=_strength, default=1.0, metavar="S", help="0 is the aligned average, 1 (default) denoised")
+    add("--sigma", type=_sigma, metavar="VALUE_OR_FILE", help="of one component of one repeat (default: estimated)")
+    add("--coils", type=float, metavar="N", help="the coils in a sum of squares, 1 to 64 (default: estimated)")
     add("--format", help="nifti, dicom, nrrd or metaimage, for a folder (default: the input's; nifti for PAR/REC)")
     add("--noise-map", type=_path, metavar="PATH", help="also write the noise's sigma: an image file, or a folder")
     add("--report", type=_path, metavar="PATH", help="also write a page to check the result: .html, or a folder")
@@ -67,7 +69,8 @@ def _add_input_arguments(command: argparse.ArgumentParser) -> None:
     )
     add = command.add_argument_group("what the inputs are").add_argument
     files: dict[str, Any] = {"type": _path, "nargs": "+", "action": "extend", "default": [], "metavar": "FILE"}
-    add("--each", action="store_true", help="a series, not repeats: denoise every volume on its own")
+    add("--series", action="store_true", help="the volumes differ, as in diffusion or fMRI: denoise them together")
+    add("--each", action="store_true", help="denoise every volume on its own")
     add("--as-repeats", action="store_true", help="all the series or files found are repeats of one scan")
     add("--phase", **files, help="the inputs are magnitudes, and these their phases, in the same order")
     add("--imaginary", **files, help="the inputs are real parts, and these their imaginary parts, in the same order")
@@ -79,6 +82,13 @@ def _path(text: str) -> Path:
     if not text:  # an unset shell variable, which Path would take for the current folder
         raise argparse.ArgumentTypeError("the path is empty")
     return Path(text)
+
+
+def _sigma(text: str) -> float | Path:
+    try:
+        return float(text)
+    except ValueError:
+        return _path(text)
 
 
 def _strength(text: str) -> float:

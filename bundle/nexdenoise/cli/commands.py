@@ -21,8 +21,8 @@ from nexdenoise.options import Options
 
 if TYPE_CHECKING:
     from nexdenoise.batch import FinishedScan, Progress, Summary
+    from nexdenoise.findings import RepeatChange
     from nexdenoise.inference import Pipeline
-    from nexdenoise.transforms import RepeatChange
 
 _MOST_LISTED = 5  # files passed over for one reason
 _LEAST_LEFT_OUT = 0.0005  # of the voxels; the sidecar gives smaller shares too
@@ -86,7 +86,8 @@ def _denoise(arguments: argparse.Namespace) -> int:
             done = f"read {result.scan.description}" if result.written else "already done"
             files = {"wrote": result.written, "kept": result.kept}
             lists = [f"{verb} {', '.join(map(str, paths))}" for verb, paths in files.items() if paths]
-            bar.write(f"{result.scan.name}: {'; '.join([done, *_changes(result.changes), *lists])}")
+            found = [*_changes(result.findings.changes), *result.findings.phrases()]
+            bar.write(f"{result.scan.name}: {'; '.join([done, *found, *lists])}")
 
         summary = denoise_files(
             arguments.inputs,

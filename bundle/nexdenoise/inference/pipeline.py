@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from nexdenoise import __version__
+from nexdenoise.findings import NO_FINDINGS, Findings
 from nexdenoise.inference.configs import build, read_config
 from nexdenoise.inference.devices import choose_device, with_enough_memory
 from nexdenoise.inference.precision import standard_settings
@@ -24,7 +25,6 @@ from nexdenoise.transforms import (
     AlignRepeats,
     CombineRepeats,
     LoadScan,
-    RepeatChange,
     Repeats,
     Result,
     ResultAsPred,
@@ -32,8 +32,6 @@ from nexdenoise.transforms import (
 )
 from nexdenoise.transforms.long_scans import fold_into_two
 from nexdenoise.transforms.stages import to_device
-
-Changes = tuple[RepeatChange, ...]
 
 
 @dataclass
@@ -51,23 +49,38 @@ class Pipeline:
     def __call__(self, scan: Scan | FoundScan, progress: OnTile | None = None) -> np.ndarray:
         return self.denoise(scan, progress)[0]
 
-    def denoise(self, scan: Scan | FoundScan, progress: OnTile | None = None) -> tuple[np.ndarray, Changes]:
-        """The image, and how its repeats differed."""
+    def denoise(self, scan: Scan | FoundScan, progress: OnTile | None = None) -> tuple[np.ndarray, Findings]:
+        """The image, and what was found in the scan."""
+        (image,), findings = self.collect(scan, lambda result: [result.image], progress)
+        return image, findings
 
-        def finish(scan: Scan | FoundScan, progress: OnTile | None) -> tuple[np.ndarray, Changes]:
+    def is_one_image(self, scan: Scan | FoundScan) -> bool:
+        """Whether the scan's volumes are repeats. If not, results have a first axis of volumes."""
+        return not (self.options.each or self.options.series or (isinstance(scan, Scan) and scan.is_series))
+
+    def collect(
+        self, scan: Scan | FoundScan, take: Callable[[Result], list[np.ndarray]], progress: OnTile | None = None
+    ) -> tuple[list[np.ndarray], Findings]:
+        """The arrays that `take` makes of the Result, or of each volume's."""
+
+        def finish(scan: Scan | FoundScan, progress: OnTile | None) -> tuple[list[np.ndarray], Findings]:
             result = self.run(scan, progress)
-            return result.image, result.changes
+            return take(result), result.findings
 
-        if not self.options.each:
+        if not (isinstance(scan, FoundScan) and scan.is_long):
+            scan = LoadScan()({"image": scan})
+        if isinstance(scan, FoundScan) or self.is_one_image(scan):
             return self.safely(partial(finish, scan, progress))
-        series = Series.of_volumes(LoadScan()({"image": scan}))
-        kind = np.complex64 if self.options.complex_output else np.float32
-        images = np.empty((len(series), *series.scans[0].repeats.shape[1:]), kind)
+        series = Series.of_volumes(scan) if self.options.each else Series.of_contrasts(scan)
+        stacks: list[np.ndarray] = []
         for index, volume in enumerate(series):
-            images[index] = self.safely(partial(finish, volume, None))[0]
+            arrays, _ = self.safely(partial(finish, volume, None))
+            stacks = stacks or [np.empty((len(series), *array.shape), array.dtype) for array in arrays]
+            for stack, array in zip(stacks, arrays, strict=True):
+                stack[index] = array
             if progress is not None:
-                progress(index + 1, len(images))
-        return images, ()
+                progress(index + 1, len(series))
+        return stacks, NO_FINDINGS
 
     def run(self, scan: Scan | FoundScan, progress: OnTile | None = None) -> Result:
         if isinstance(scan, FoundScan) and scan.is_long:
@@ -114,6 +127,7 @@ class Pipeline:
             "strength": float(self.options.strength),
             "complex": bool(self.options.complex_output),
             "each": bool(self.options.each),
+            "series": bool(self.options.series),
             "resample_mm": self.resample_millimetres,
         }
         digest = hashlib.sha256(self.weights.read_bytes()).hexdigest()

@@ -56,7 +56,7 @@ class NoiseUNet(DenoisingNetwork):
 
     The U-Net says how much of each coefficient of the local spectrum is noise, twice: the first result is a pilot
     whose cleaner spectrum informs the second. It also adds a correction of its own, such as for the Rician bias.
-    Outside training, it looks at the scan twice. SimilarVoxels then puts back what similar voxels lost alike.
+    SimilarVoxels then puts back what similar voxels lost alike.
     Each stage has `blocks` residual blocks: two stages at half resolution, and one between them at a quarter.
     """
 
@@ -94,21 +94,12 @@ class NoiseUNet(DenoisingNetwork):
 
     def forward(self, image: Tensor) -> Tensor:
         x, y, z = image.shape[2], image.shape[3], image.shape[4]
-        other = None if self.training else self._second_look(image)  # first, while little else is in memory
         image = functional.pad(image, (0, -z % 4, 0, -y % 4, 0, -x % 4))
         correction, shift, features = self._shrink(image)
-        if other is not None:
-            correction = (correction + other) / 2
         estimate, measured = fold(magnitude_in_sigma(image)) + correction, fold(is_measured(image)).float()
         del image
         correction = correction + self.similar(estimate, shift - correction, measured, features)
         return unfold(correction)[:, :, :x, :y, :z]
-
-    def _second_look(self, image: Tensor) -> Tensor:
-        """The correction of a transposed copy on another lattice of blocks, which errs in other places."""
-        x, y, z = image.shape[2], image.shape[3], image.shape[4]
-        turned = functional.pad(image.transpose(2, 3), (0, -z % 4, 1, -x % 4 + 3, 1, -y % 4 + 3))
-        return fold(unfold(self._shrink(turned)[0])[:, 0, 1:-3, 1:-3].transpose(1, 2))
 
     def _shrink(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """At half resolution: the correction, the part of it that `_read` made, and the last features."""

@@ -5,7 +5,7 @@ from nexdenoise.transforms.alignment import AlignRepeats
 from nexdenoise.transforms.denoising import CombineRepeats, DecodeOutput, EncodeInput, ResultAsPred
 from nexdenoise.transforms.loading import CheckKind, LoadScan, ToWorkingFrame
 from nexdenoise.transforms.pairs import CleanTargetd, EncodePaird, NoiseLevelPaird, NoiseUnitPaird, RealRepeatsd
-from nexdenoise.transforms.stages import RepeatChange, Repeats, Result
+from nexdenoise.transforms.stages import Repeats, Result
 from nexdenoise.transforms.steps import Steps
 from nexdenoise.transforms.volumes import BandLimitedSpacingd, CentreCropd, LoadAlignedd
 
@@ -28,7 +28,6 @@ __all__ = [
     "RandNoised",
     "RandPhased",
     "RealRepeatsd",
-    "RepeatChange",
     "Repeats",
     "Result",
     "ResultAsPred",

@@ -8,6 +8,7 @@ from monai.transforms import Transform
 from torch import Tensor
 
 from nexdenoise.errors import Refusal
+from nexdenoise.findings import RepeatChange
 from nexdenoise.physics.agreement import Agreement, consensus, measured_voxels
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import blur
@@ -18,7 +19,7 @@ from nexdenoise.physics.shears import still_covered, undo_motion
 from nexdenoise.physics.slabs import voxelwise
 from nexdenoise.physics.unsteady_phase import settle_phases
 from nexdenoise.transforms.refusals import refuse_copies, refuse_mirrored, refuse_unlike
-from nexdenoise.transforms.stages import RepeatChange, Repeats
+from nexdenoise.transforms.stages import Repeats
 
 _LEAST_MOTION = 0.1  # voxels; less takes about 1% from the average's finest detail
 _MOST_ACROSS_SLICES = 0.25  # of the spacing of 2D slices

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from nexdenoise.findings import RepeatChange
 from nexdenoise.physics.noise import Coverage
 from nexdenoise.scan import Scan
-from nexdenoise.transforms.stages import RepeatChange, Repeats
+from nexdenoise.transforms.stages import Repeats
 
 
 def fold_into_two(groups: Iterable[Scan], align: Callable[[Scan, tuple[int, ...]], Repeats]) -> Repeats:

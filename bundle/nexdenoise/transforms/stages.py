@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nexdenoise.findings import Findings, RepeatChange
 from nexdenoise.networks import Encoding
 from nexdenoise.physics.complex_parts import modulus, unit
 from nexdenoise.physics.noise import FULL_COVERAGE, Combined, Coverage, NoiseModel
@@ -32,29 +33,6 @@ class Frame:
         if self.invalid is not None:
             image.masked_fill_(self.invalid, torch.nan)
         return image.permute([self.axes.index(axis) for axis in range(3)])
-
-
-@dataclass(frozen=True)
-class RepeatChange:
-    """How a repeat differed from the first one."""
-
-    number: int  # from 1
-    millimetres: float  # of motion, as the root mean square over the tissue; 0 if none stands out from the noise
-    degrees: float
-    is_resampled: bool  # very small motion is left
-    drift_degrees: float | None  # of phase: the median over the tissue. None for magnitudes, and for the first repeat.
-    left_out: float  # the share of the voxels that were spoilt, empty or beyond its grid
-
-    def record(self) -> dict[str, Any]:
-        """For a sidecar."""
-        return {
-            "number": self.number,
-            "motion_mm": round(self.millimetres, 3),
-            "rotation_degrees": round(self.degrees, 3),
-            "resampled": self.is_resampled,
-            "phase_drift_degrees": self.drift_degrees and round(self.drift_degrees, 1),
-            "share_left_out": round(self.left_out, 5),
-        }
 
 
 @dataclass(frozen=True)
@@ -114,6 +92,10 @@ class Result:
     changes: tuple[RepeatChange, ...]
     frame: Frame
     strength: float
+
+    @property
+    def findings(self) -> Findings:
+        return Findings(self.changes)
 
     @property
     def blended(self) -> Tensor:

@@ -36,7 +36,7 @@ def render_report(scan: Scan, assessment: "Assessment", provenance: Mapping[str,
         "blocks": [pack_block(block.cut(before), block.cut(after), block.cut(noise), scales) for block in blocks],
     }
     style, script = _asset("style.css"), _asset("viewer.js")
-    count = len(assessment.changes) or len(scan.repeats)  # a long scan is not in memory
+    count = len(assessment.findings.changes) or len(scan.repeats)  # a long scan is not in memory
     gain, gain_meaning = wording.gain(assessment, count)
     texts = {
         "stamp": make_stamp(provenance),
@@ -50,7 +50,7 @@ def render_report(scan: Scan, assessment: "Assessment", provenance: Mapping[str,
     }
     page = Template(_asset("template.html")).substitute(
         {name: escape(text) for name, text in texts.items()},
-        changes=_rows(map(wording.change, assessment.changes)),
+        changes=_rows(map(wording.change, assessment.findings.changes)),
         cautions=_elements("li", wording.cautions(orientation, blocks)),
         facts=_rows(wording.facts(provenance, scales)),
         style=style,

@@ -11,7 +11,7 @@ from nexdenoise.scan import Scan
 
 if TYPE_CHECKING:
     from nexdenoise.assessment.assess import Assessment
-    from nexdenoise.transforms import RepeatChange
+    from nexdenoise.findings import RepeatChange
 
 _LEAST_DEGREES = 0.5
 
