@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nexdenoise.findings import NO_FINDINGS
 from nexdenoise.options import Options
 
 
@@ -19,7 +20,7 @@ class Average:
         if progress:
             progress(1, 1)
         image = scan.repeats if self.options.each else scan.repeats.mean(axis=0)
-        return image if self.options.complex_output else np.abs(image), ()
+        return image if self.options.complex_output else np.abs(image), NO_FINDINGS
 
 
 def never(options):

@@ -40,8 +40,12 @@ def test_weights_open_whole(model):
     ("model", "kind"), [("paper", "complex"), *((model, kind) for model in ("default", "finetuned") for kind in KINDS)]
 )
 def test_weights_give_their_recorded_result(model, kind):
-    """From aligned repeats on, exactly. From the scan, nearly, since alignment is no part of a format."""
-    with np.load(FROZEN / "results.npz") as recorded, np.load(FROZEN / "from_aligned.npz") as from_aligned:
+    """From aligned repeats on, exactly. From the scan, nearly, since alignment is no part of a format.
+
+    one_look.npz is from release 0.1.0 with its second look switched off.
+    """
+    exact_file = "from_aligned.npz" if model == "paper" else "one_look.npz"
+    with np.load(FROZEN / "results.npz") as recorded, np.load(FROZEN / exact_file) as from_aligned:
         scan = Scan(KINDS[kind](recorded["repeats"]), np.eye(4))
         expected, exact = recorded[f"{model}_{kind}"], from_aligned[f"{model}_{kind}"]
     pipeline = pipeline_of("inference", model=str(FROZEN / f"{model}.pt"), **{"inferer#reduced_precision": False})
