@@ -1,16 +1,17 @@
 """Denoise every scan among some files and folders: the one driver behind every entrance that takes files."""
 
-import traceback
-from collections.abc import Callable, Sequence
+import importlib.util
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from nexdenoise.batch.extras import NoiseMaps, Reports
-from nexdenoise.batch.one_scan import Extra, FinishedScan, denoise_scan
+from nexdenoise.batch.one_scan import FinishedScan
+from nexdenoise.batch.run import Outcome, Request, Run
 from nexdenoise.errors import Refusal
-from nexdenoise.io import Destinations, FoundScan, PassedOver, Refused, find_scans
+from nexdenoise.io import PassedOver, Refused
 from nexdenoise.options import Options
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Progress(NamedTuple):
+    """With several workers, the shares of all scans are added up, as if they were done one by one."""
+
     scan: int  # counted from 0
     scans: int
     fraction: float  # of this scan
@@ -32,10 +35,6 @@ class Summary:
     def raise_if_refused(self) -> None:
         if self.refused:
             raise Refusal("\n".join(str(refused.refusal) for refused in self.refused))
-
-
-class _NoPipeline(Exception):
-    """A bad model or device is no fault of one scan, so it ends the run."""
 
 
 def _load(options: Options) -> "Pipeline":
@@ -53,6 +52,8 @@ def denoise_files(
     overwrite: bool = False,
     noise_map: Path | None = None,
     report: Path | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
     load: Callable[[Options], "Pipeline"] = _load,
     on_progress: Callable[[Progress], None] = lambda progress: None,
     on_result: Callable[[FinishedScan], None] = lambda result: None,
@@ -62,57 +63,58 @@ def denoise_files(
     Given only Options, it does not `load` their pipeline until a scan has been read, so bad input is refused at once.
     `noise_map` and `report` are each a file or a folder, like `output`.
 
+    Scans are spread over up to `jobs` local workers, or over the Dask cluster at the address `scheduler`. Each worker
+    calls `load` itself, so these two need Options.
+
     With a folder as `output`, a scan that fails is listed in the summary and the rest go on. Other refusals are raised.
     """
-    options = denoiser if isinstance(denoiser, Options) else denoiser.options
+    options, load = (denoiser, load) if isinstance(denoiser, Options) else (denoiser.options, lambda _: denoiser)
+    if uses_workers := jobs != 1 or scheduler is not None:
+        _check_workers(denoiser, jobs, scheduler)
+    run = Run(Request(tuple(inputs), Path(output), options, load, format, overwrite, noise_map, report))
+    scans = run.survey.scans
 
-    @cache
-    def get_pipeline() -> "Pipeline":
-        try:
-            return load(denoiser) if isinstance(denoiser, Options) else denoiser
-        except Exception as error:
-            raise _NoPipeline from error
+    def progress(index: int, fraction: float) -> None:
+        on_progress(Progress(index, len(scans), fraction))
 
-    destinations = Destinations(Path(output), format, options.complex_output, overwrite)
-    if report is not None and options.each:
-        raise Refusal(f"{report}: a report shows one image, and --each makes a series. Leave out --report or --each.")
-    extras: list[Extra] = [] if noise_map is None else [NoiseMaps(Path(noise_map), overwrite)]
-    extras += [] if report is None else [Reports(Path(report), overwrite)]
-    survey = find_scans(inputs, options)
-    survey.require_scans()
-    for named in (destinations, *extras):
-        if named.is_one_file:
-            survey.only_scan(f"Name a folder as {named.option}, or give --as-repeats if they are repeats of one scan.")
-        named.protect_inputs(survey)
-    summary = Summary(refused=list(survey.refused), unused_images=survey.unused_images)
-    for index, scan in enumerate(survey.scans):
-
-        def progress(done: int, total: int, index: int = index) -> None:
-            on_progress(Progress(index, len(survey.scans), done / max(total, 1)))
-
-        progress(0, 1)
-        try:
-            summary.results.append(denoise_scan(scan, destinations, extras, get_pipeline, progress))
-        except _NoPipeline as failure:
-            raise failure.__cause__ or failure from None
-        except Exception as error:
-            if destinations.is_one_file:
-                raise _as_refusal(error, scan) from error
-            summary.refused.append(Refused(scan.sources[0], _as_refusal(error, scan)))
-        else:
-            on_result(summary.results[-1])
+    spread = _on_workers(run, jobs, scheduler, progress) if uses_workers and scans else None
+    summary = Summary(refused=list(run.survey.refused), unused_images=run.survey.unused_images)
+    with closing(spread or _one_by_one(run, progress)) as outcomes:
+        for scan, outcome in zip(scans, outcomes, strict=True):
+            if isinstance(outcome, FinishedScan):
+                summary.results.append(outcome)
+                on_result(outcome)
+            elif run.destinations.is_one_file:
+                raise outcome
+            else:
+                summary.refused.append(Refused(scan.sources[0], outcome))
     return summary
 
 
-def _as_refusal(error: Exception, scan: FoundScan) -> Refusal:
-    """Always a new one, as the error's traceback keeps the scan's voxels in memory."""
-    if isinstance(error, Refusal):
-        return Refusal(str(error))
-    if isinstance(error, MemoryError):
-        return Refusal(f"{scan.sources[0]}: not enough memory for {scan.description}. Crop it, or free some memory.")
-    # A library's own words can quote patient details.
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return Refusal(
-        f"{scan.sources[0]}: nexdenoise failed on it ({type(error).__name__} in {Path(place.filename).name}, line "
-        f"{place.lineno}). Please report that, with what `nexdenoise inspect` says of the scan."
-    )
+def _one_by_one(run: Run, progress: Callable[[int, float], None]) -> Generator[Outcome, None, None]:
+    for index, scan in enumerate(run.survey.scans):
+        yield run.attempt(scan, partial(progress, index))
+
+
+def _check_workers(denoiser: "Pipeline | Options", jobs: int, scheduler: str | None) -> None:
+    if jobs < 1 or (jobs > 1 and scheduler is not None):
+        raise Refusal(f"--jobs is {jobs}. Give 1 or more, or --scheduler in its place.")
+    if not isinstance(denoiser, Options):
+        raise Refusal("workers load their own pipeline. Give Options in place of a Pipeline.")
+    if not importlib.util.find_spec("distributed"):
+        option = "--jobs" if scheduler is None else "--scheduler"
+        raise Refusal(f"{option} needs Dask. Install it with: pip install distributed")
+
+
+def _on_workers(
+    run: Run, jobs: int, scheduler: str | None, progress: Callable[[int, float], None]
+) -> Generator[Outcome, None, None] | None:
+    """None where only one local worker would have work and room."""
+    from nexdenoise.batch.cluster.local import local_cluster, plan_workers
+    from nexdenoise.batch.cluster.spread import existing_cluster, spread
+
+    provenance = run.provenance()  # a bad model is refused here, before any worker starts
+    if scheduler is not None:
+        return spread(run, provenance, existing_cluster(scheduler), (), progress)
+    seats = plan_workers(run.survey.scans, run.request.options, jobs)
+    return spread(run, provenance, local_cluster(len(seats)), seats, progress) if len(seats) > 1 else None

@@ -36,6 +36,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--report", type=_path, metavar="PATH", help="also write a page to check the result: .html, or a folder")
     add("--device", metavar="D", help=_DEVICE_HELP)
     add("--overwrite", action="store_true", help="replace existing results; inputs are never replaced")
+    add = denoise.add_mutually_exclusive_group().add_argument
+    add("--jobs", type=_jobs, default=1, metavar="N", help="denoise up to N scans at once, one on each GPU if any")
+    add("--scheduler", metavar="ADDRESS", help="denoise on the Dask cluster at this address, such as tcp://HOST:8786")
     _add_input_arguments(denoise)
 
     _add_input_arguments(_add_command(commands, "inspect", "list the scans found, and what is passed over"))
@@ -95,6 +98,12 @@ def _strength(text: str) -> float:
     if not 0 <= (strength := _number(text)) <= 1:
         raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, such as 0.5, not {text!r}")
     return strength
+
+
+def _jobs(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, such as 4, not {text!r}")
+    return int(text)
 
 
 def _minutes(text: str) -> float:

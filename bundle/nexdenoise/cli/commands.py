@@ -98,6 +98,8 @@ def _denoise(arguments: argparse.Namespace) -> int:
             overwrite=arguments.overwrite,
             noise_map=arguments.noise_map,
             report=arguments.report,
+            jobs=arguments.jobs,
+            scheduler=arguments.scheduler,
             on_progress=show_progress,
             on_result=show_result,
         )

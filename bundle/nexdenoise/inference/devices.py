@@ -21,7 +21,7 @@ _NO_MEMORY = ("allocate memory", "not enough memory", "out of memory", "bad_allo
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """The named device, or the GPU if there is one that torch can run on."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
+    gpus = _gpus()
     known = ["cpu", *(["cuda"] if gpus else []), *gpus]
     if name is not None and str(name) not in known:
         raise Refusal(f"there is no device {str(name)!r} here. Choose from: {', '.join(known)}.")
@@ -33,6 +33,16 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         raise Refusal(f"{cause}. Use --device cpu, or install a torch that supports this GPU.")
     _log.warning("Using the CPU: %s.", cause)
     return torch.device("cpu")
+
+
+def devices_for(name: str | None) -> list[torch.device]:
+    """As `choose_device`, but every GPU that works where the name does not say which."""
+    gpus = [gpu for gpu in map(torch.device, _gpus()) if _runs_a_kernel(gpu)] if name in (None, "cuda") else []
+    return gpus or [choose_device(name)]
+
+
+def _gpus() -> list[str]:
+    return [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
 
 
 def _runs_a_kernel(device: torch.device) -> bool:
