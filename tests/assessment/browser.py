@@ -17,10 +17,11 @@ FLAGS = (
     "--force-color-profile=srgb", "--remote-debugging-pipe",
 )  # fmt: skip
 PATIENCE = 60  # seconds
+LAPTOP, PHONE = (1366, 660), (390, 720)
 
 
 class Browser:
-    def __init__(self, program, profile, size=(1000, 1700)):
+    def __init__(self, program, profile):
         flags = [*FLAGS, f"--user-data-dir={profile}", *["--no-sandbox"] * (os.geteuid() == 0)]
         # Chromium reads commands from descriptor 3, and answers on 4.
         command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", program, *flags, "about:blank"]
@@ -32,14 +33,15 @@ class Browser:
         self.tab = self.call("Target.attachToTarget", **target, flatten=True)
         for domain in ("Page", "Log", "Runtime", "Network"):
             self.call(f"{domain}.enable")
-        self.resize(*size)
 
     def close(self):
         with self.process:
             os.killpg(self.process.pid, signal.SIGKILL)
 
     def resize(self, width, height):
-        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+        size, is_phone = {"width": width, "height": height}, (width, height) == PHONE
+        self.call("Emulation.setDeviceMetricsOverride", **size, deviceScaleFactor=1, mobile=is_phone)
+        self.call("Emulation.setTouchEmulationEnabled", enabled=is_phone)
 
     def receive(self):
         while b"\0" not in self.unread:
@@ -89,15 +91,45 @@ class Browser:
     def slide(self, selector, value):
         self.on(selector, f"input => {{ input.value = {value}; input.dispatchEvent(new Event('input')); }}")
 
-    def click(self, selector, across=0.5, down=0.5):
+    def place(self, selector, across=0.5, down=0.5):
         box = self.box(selector)
-        place = {"x": box["x"] + across * box["width"], "y": box["y"] + down * box["height"]}
-        for kind, buttons in (("mousePressed", 1), ("mouseReleased", 0)):
-            self.call("Input.dispatchMouseEvent", type=kind, button="left", buttons=buttons, clickCount=1, **place)
+        return {"x": box["x"] + across * box["width"], "y": box["y"] + down * box["height"]}
 
-    def pixels(self, selector):
-        """(row, column, colour), from a screenshot."""
-        box = self.box(selector)
-        clip = {side: round(box[side]) for side in ("x", "y", "width", "height")}
-        shot = self.call("Page.captureScreenshot", clip={**clip, "scale": 1}, optimizeForSpeed=True)
-        return np.asarray(Image.open(io.BytesIO(base64.b64decode(shot["data"]))).convert("RGB")).astype(int)
+    def reveal(self, selector):
+        self.on(selector, "element => element.scrollIntoView({block: 'center'})")
+
+    def mouse(self, kind, place, **details):
+        self.call("Input.dispatchMouseEvent", type=f"mouse{kind}", **place, **details)
+
+    def drag(self, start, *way):
+        self.mouse("Pressed", start, button="left", buttons=1, clickCount=1)
+        for place in way:
+            self.mouse("Moved", place, button="left", buttons=1)
+        self.mouse("Released", [start, *way][-1], button="left", buttons=0, clickCount=1)
+
+    def click(self, selector, across=0.5, down=0.5):
+        self.drag(self.place(selector, across, down))
+
+    def wheel(self, place, pixels, with_control=False):
+        self.mouse("Wheel", place, deltaX=0, deltaY=pixels, modifiers=2 * with_control)
+
+    def press(self, key):
+        code = {" ": 32, "ArrowLeft": 37, "ArrowUp": 38, "ArrowRight": 39, "ArrowDown": 40}.get(key, 0)
+        for kind in ("rawKeyDown", "keyUp"):
+            self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code)
+
+    def touch(self, start, *way):
+        """Each argument is a list: the places of the fingers."""
+        for kind, places in (("Start", start), *(("Move", places) for places in way), ("End", [])):
+            points = [{**place, "id": finger} for finger, place in enumerate(places)]
+            self.call("Input.dispatchTouchEvent", type=f"touch{kind}", touchPoints=points)
+
+    def screen(self):
+        shot = self.call("Page.captureScreenshot", optimizeForSpeed=True)
+        return Image.open(io.BytesIO(base64.b64decode(shot["data"]))).convert("RGB")
+
+    def pixels(self, *selectors):
+        """(row, column, colour) of each element, from one screenshot."""
+        screen, boxes = self.screen(), map(self.box, selectors)
+        crops = (screen.crop([round(box[side]) for side in ("left", "top", "right", "bottom")]) for box in boxes)
+        return [np.asarray(crop).astype(int) for crop in crops]

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,9 @@ from scans import acquire, as_tensor, gain_db, knee
 from scipy import ndimage, stats
 
 from nexdenoise.assessment.assess import assess
-from nexdenoise.assessment.risk import RiskProbe
+from nexdenoise.assessment.gain import estimate_gain
+from nexdenoise.assessment.report.page import render_report
+from nexdenoise.assessment.risk import Risk, RiskProbe
 from nexdenoise.inference import load_pipeline
 from nexdenoise.physics import simulate
 from nexdenoise.physics.filters import blur, low_pass_matrix
@@ -67,6 +71,39 @@ def test_no_gain_is_claimed_where_there_is_only_noise(pipeline):
     found = assess(pipeline, Scan(np.moveaxis(acquire(np.zeros((24, 24, 24))), -1, 0), np.eye(4)))
     assert found.gain is None
     assert "Too little tissue" in found.why_no_gain
+
+
+def test_uneven_differences_between_repeats_are_named_as_the_reason(pipeline):
+    clean = knee((40, 40, 32)) + 0.1
+    sigma = np.full(clean.shape, 0.01)
+    sigma[16:24, 14:26, 10:22] = 0.1  # as a pulsing vessel would
+    found = assess(pipeline, Scan(np.moveaxis(acquire(clean, 2, sigma), -1, 0), np.eye(4)))
+    assert found.gain is None
+    assert "times as much as in typical tissue" in found.why_no_gain
+
+
+@pytest.mark.parametrize(
+    ("errors", "clear_voxels", "reason"),
+    [
+        (torch.full((5000,), -1.0), 5000, "below zero"),
+        (torch.ones(100), 5000, "only 100 are in every repeat"),
+        (torch.linspace(-0.1, 0.1, 60_000), 60_000, "error that is left is too small"),
+    ],
+)
+def test_other_reasons_for_no_gain(errors, clear_voxels, reason):
+    ones = torch.ones_like(errors)
+    probe = SimpleNamespace(clear_voxels=clear_voxels, sigma=ones, tissue=ones.bool())
+    gain, why = estimate_gain(probe, Risk(errors, ones, ones), 2)
+    assert gain is None and reason in why
+
+
+def test_a_series_has_a_report_and_no_gain(pipeline):
+    volumes = np.stack([acquire(knee((24, 24, 16)) * decay, 1, 0.05)[..., 0] for decay in (1, 0.7, 0.4)])
+    scan = Scan(np.abs(volumes), np.eye(4), contrasts=(0, 1, 2))
+    found = assess(pipeline, scan)
+    page = render_report(scan, found, pipeline.provenance).decode()
+    assert found.gain is None and "These volumes are different images" in page and "one repeat" not in page
+    assert found.tissue_sigma == pytest.approx(0.05, rel=0.25)
 
 
 def test_drift_and_small_motion_are_reported_on_the_scans_own_axes(pipeline):

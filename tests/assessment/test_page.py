@@ -6,19 +6,30 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from nexdenoise.assessment.assess import Gain
+from nexdenoise.assessment.assess import Assessment
+from nexdenoise.assessment.gain import Gain
 from nexdenoise.assessment.report.orientation import orientation_of
+from nexdenoise.assessment.report.page import render_report
 from nexdenoise.assessment.report.planes import MOST_VOXELS, choose_blocks
+from nexdenoise.assessment.report.volumes import choose_volumes
 from nexdenoise.findings import Findings, RepeatChange
-from nexdenoise.scan import Scan
+from nexdenoise.scan import Acquisition, Scan
 
 from .pages import PROVENANCE, RAS, page_of
 
 ONES = np.ones((4, 5, 6))
 
 
+def data_of(page):
+    return json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
+
+
 def planes_of(page):
-    return json.loads(re.search(r'application/json">(.*?)</script>', page)[1])["planes"]
+    return data_of(page)["planes"]
+
+
+def labels_of(page):
+    return [volume["label"] for volume in data_of(page)["volumes"]]
 
 
 def test_the_findings_are_stated():
@@ -38,7 +49,7 @@ def test_a_loss_is_not_called_a_gain_and_a_missing_gain_says_why():
 
 
 @pytest.mark.parametrize(
-    "geometry", [{"affine": np.diag([-1.0, -1, 3, 1])}, {"affine": RAS, "header": (nib.Nifti1Header(),)}]
+    "geometry", [{"affine": np.diag([-1.0, -1, 3, 1])}, {"affine": RAS, "scan": {"header": (nib.Nifti1Header(),)}}]
 )
 def test_no_orientation_is_invented(geometry):
     page = page_of(ONES, **geometry).decode()
@@ -83,3 +94,67 @@ def test_168_cubed_is_under_15_megabytes_even_if_all_texture(sigma):
 def test_a_scan_with_nothing_to_scale_by_still_has_a_page(value):
     volume = np.full((3, 3, 3), value)
     assert len(planes_of(page_of(volume, noise=value).decode())) == 3
+
+
+def test_what_was_found_of_the_noise_is_listed_as_text(monkeypatch):
+    monkeypatch.setattr(Findings, "phrases", lambda _: ["8 coils", "a floor < 3"])
+    assert "<li>8 coils</li><li>a floor &lt; 3</li>" in page_of(ONES).decode()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [np.abs, lambda x: -x, lambda x: (x - x.mean()) / x.std(), lambda x: x + 50, lambda x: 1j * x, lambda x: x[None]],
+    ids=["magnitude", "inverted", "z-scored", "offset", "complex", "series"],
+)
+def test_the_headline_sigma_is_that_of_tissue(change):
+    tissue = np.zeros((24, 24, 24))
+    tissue[6:18, 6:18, 6:18] = 1
+    page = page_of(change(tissue), noise=np.where(tissue, 3718, 904)).decode()
+    assert "σ = 3720<" in page
+
+
+def test_a_blank_scan_has_no_sigma_of_tissue():
+    assert "No tissue found" in page_of(0 * ONES).decode()
+
+
+@pytest.mark.parametrize(
+    ("shape", "spacing", "names"),
+    [
+        ((20, 24, 16), (1, 1, 1.02), ["Sagittal", "Coronal", "Axial"]),
+        ((20, 20, 9), (1, 1, 1), ["Axial", "Sagittal", "Coronal"]),
+        ((20, 20, 20), (3, 3, 4), ["Axial", "Sagittal", "Coronal"]),
+        ((20, 20, 20), (1, 5, 2), ["Coronal", "Axial", "Sagittal"]),
+        ((20, 3, 20), (1, 1, 1), ["Coronal", "Sagittal", "Axial"]),
+        ((20, 20, 1), (1, 1, 1), ["Axial"]),
+    ],
+)
+def test_a_scan_s_own_plane_comes_first(shape, spacing, names):
+    page = page_of(np.ones(shape), affine=RAS @ np.diag([*spacing, 1])).decode()
+    assert [plane["name"] for plane in planes_of(page)] == names
+
+
+def test_a_long_series_is_bounded_and_keeps_the_volume_that_changed_most():
+    after = np.ones((1000, 4, 4, 4))
+    before = after + 0.1
+    before[617] += 0.2
+    page = page_of(before, after).decode()
+    labels = labels_of(page)
+    assert len(labels) == 12 and labels[0] == "0 of 0–999" and labels[-1] == "999 of 0–999"
+    assert "617 of 0–999, most changed" in labels
+    assert "A series of 1000 magnitude volumes" in page and "12 of the 1000 volumes" in page and "545, 617, 727" in page
+
+
+@pytest.mark.parametrize("shape", [(100, 112, 112, 70), (5, 256, 256, 256), (2, 512, 512, 348), (1000, 64, 64, 30)])
+def test_a_series_holds_no_more_voxels_than_one_large_scan(shape):
+    series = np.broadcast_to(np.float32(1), shape)
+    count = len(choose_volumes(series, series, series).indices)
+    held = count * sum(block.cut(series[0]).size for block in choose_blocks(shape[1:], count))
+    assert count >= 2 and held <= MOST_VOXELS
+
+
+def test_volumes_are_named_by_what_differs_between_them():
+    acquisitions = tuple(Acquisition(echo_time=time, b_value=0) for time in (0.01, 0.01, 0.0255, 0.0255))
+    scan = Scan(np.ones((4, *ONES.shape)), RAS, acquisitions=acquisitions, contrasts=(0, 0, 1, 1))
+    page = render_report(scan, Assessment(*np.ones((3, 2, *ONES.shape))), PROVENANCE).decode()
+    assert labels_of(page) == ["0 of 0–1, TE 10 ms", "1 of 0–1, TE 25.5 ms"]
+    assert "A series of 2 magnitude volumes, from 4 acquired" in page and "To bound its size" not in page

@@ -53,6 +53,7 @@ class RiskProbe:
         # In air, a magnitude's noise is too far from Gaussian for the estimate to hold.
         snr = blur(signal, 1.0).div_(self.sigma)
         self.tissue = snr > _TISSUE_SNR
+        self.clear_voxels = int(self.tissue.sum())  # before those that some repeat lacks are taken out
         weights = pilot.noise.weights
         difference = along_signal(repeats[0] - repeats[1], mean) / math.sqrt(1 / weights[0] + 1 / weights[1])
         difference *= aligned.trusted[0] & aligned.trusted[1]

@@ -13,51 +13,65 @@ import numpy as np
 
 from nexdenoise.assessment.report import wording
 from nexdenoise.assessment.report.orientation import orientation_of
-from nexdenoise.assessment.report.packing import measure_scales, pack_block
-from nexdenoise.assessment.report.planes import choose_blocks, describe_planes
+from nexdenoise.assessment.report.packing import pack_block
+from nexdenoise.assessment.report.planes import Block, choose_blocks, describe_planes
+from nexdenoise.assessment.report.scales import Scales, measure_scales
 from nexdenoise.assessment.report.stamp import make_stamp
+from nexdenoise.assessment.report.volumes import choose_volumes
 from nexdenoise.scan import Scan
 
 if TYPE_CHECKING:
     from nexdenoise.assessment.assess import Assessment
 
+_SCRIPTS = ("numbers", "unpack", "panels", "plane", "position", "gestures", "view", "readout", "start")
+
 
 def render_report(scan: Scan, assessment: "Assessment", provenance: Mapping[str, Any]) -> bytes:
-    orientation = orientation_of(scan)
-    after = np.abs(assessment.image) if np.iscomplexobj(assessment.image) else assessment.image
-    before, after, noise = (orientation.apply(volume) for volume in (assessment.average, after, assessment.noise_map))
-    scales, blocks = measure_scales(before, after, noise), choose_blocks(after.shape)
-    spacing = tuple(scan.spacing[axis] for axis in orientation.axes)
+    orientation, is_series = orientation_of(scan), assessment.image.ndim == 4
+    stacks = [
+        array if is_series else array[None] for array in (assessment.average, assessment.image, assessment.noise_map)
+    ]
+    choice = choose_volumes(*stacks)
+    volumes = [[orientation.apply(stack[index]) for stack in stacks] for index in choice.indices]
+    scales = [measure_scales(*volume) for volume in volumes]
+    shape, spacing = volumes[0][0].shape, tuple(scan.spacing[axis] for axis in orientation.axes)
+    blocks = choose_blocks(shape, len(volumes))
+    labels = [wording.volume_label(scan, index, choice) for index in choice.indices]
     data = {
-        "bright": scales.bright,
-        "mostRemoved": scales.most_removed,
-        "mostSigma": scales.most_sigma,
-        "planes": describe_planes(blocks, after.shape, spacing, orientation),
-        "blocks": [pack_block(block.cut(before), block.cut(after), block.cut(noise), scales) for block in blocks],
+        "planes": describe_planes(blocks, shape, spacing, orientation),
+        "volumes": [_describe_volume(*parts, blocks) for parts in zip(volumes, scales, labels, strict=True)],
     }
-    style, script = _asset("style.css"), _asset("viewer.js")
-    count = len(assessment.findings.changes) or len(scan.repeats)  # a long scan is not in memory
-    gain, gain_meaning = wording.gain(assessment, count)
+    style, script = _asset("style.css"), "\n".join(_asset(f"viewer/{name}.js") for name in _SCRIPTS)
     texts = {
         "stamp": make_stamp(provenance),
         "style_hash": _hash(style),
         "script_hash": _hash(script),
-        "scan": wording.scan_summary(scan, count),
-        "gain": gain,
-        "gain_meaning": gain_meaning,
-        "sigma": f"{scales.sigma:.3g}",
-        "changes_meaning": wording.changes_meaning(scan, count),
+        **wording.texts(scan, assessment, is_signed=any(scale.is_signed for scale in scales)),
     }
     page = Template(_asset("template.html")).substitute(
         {name: escape(text) for name, text in texts.items()},
+        noise_findings=_elements("li", assessment.findings.phrases()),
         changes=_rows(map(wording.change, assessment.findings.changes)),
-        cautions=_elements("li", wording.cautions(orientation, blocks)),
-        facts=_rows(wording.facts(provenance, scales)),
+        cautions=_elements("li", wording.cautions(orientation, blocks, choice)),
+        facts=_rows(wording.facts(provenance)),
         style=style,
         script=script,
         data=json.dumps(data, allow_nan=False).replace("<", r"\u003c"),
     )
     return page.encode()
+
+
+def _describe_volume(arrays: list[np.ndarray], scales: Scales, label: str, blocks: list[Block]) -> dict[str, Any]:
+    before, after, noise = arrays
+    return {
+        "label": label,
+        "black": scales.black,
+        "white": scales.white,
+        "mostRemoved": scales.most_removed,
+        "mostSigma": scales.most_sigma,
+        "steps": scales.steps,
+        "blocks": [pack_block(block.cut(before), block.cut(after), block.cut(noise), scales) for block in blocks],
+    }
 
 
 def _asset(name: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nexdenoise.assessment.report.orientation import Orientation
+from nexdenoise.scan import FEW_SLICES
 
 MOST_VOXELS = 256**3
 
@@ -33,11 +34,11 @@ class Block:
         return math.prod(len(along) for along in self.picked[self.axes.index(axis) + 1 :])
 
 
-def choose_blocks(shape: tuple[int, ...]) -> list[Block]:
-    """The whole volume if it is small enough; otherwise evenly spaced slices, in a block for each plane."""
-    if math.prod(shape) <= MOST_VOXELS:
+def choose_blocks(shape: tuple[int, ...], volumes: int = 1) -> list[Block]:
+    """The whole of each volume if they are small enough; otherwise evenly spaced slices, in a block for each plane."""
+    if volumes * math.prod(shape) <= MOST_VOXELS:
         return [Block((2, 1, 0), tuple(range(length) for length in reversed(shape)))]
-    blocks, share = [], MOST_VOXELS // len(_AXES)
+    blocks, share = [], MOST_VOXELS // volumes // len(_AXES)
     for axes in _AXES.values():
         slices, height, width = (shape[axis] for axis in axes)
         skip = 1
@@ -53,25 +54,41 @@ def choose_blocks(shape: tuple[int, ...]) -> list[Block]:
 def describe_planes(
     blocks: list[Block], shape: tuple[int, ...], spacing: tuple[float, ...], orientation: Orientation
 ) -> list[dict[str, Any]]:
-    """`shape` and `spacing` are those of the turned volume. Voxels are numbered as in the file, from 0."""
+    """In the order of the page. `shape` and `spacing` are those of the turned volume."""
     ends = _ANATOMICAL_ENDS if orientation.is_known else _STORED_ENDS
-    planes = []
-    for index, (name, axes) in enumerate(_AXES.items()):
-        which = index % len(blocks)
-        block, (through, down, right) = blocks[which], axes
+    names, planes = list(_AXES), []
+    for name in _planes_to_show(shape, spacing):
+        which = names.index(name) % len(blocks)
+        block, (_, down, right) = blocks[which], _AXES[name]
         planes.append(
             {
                 "name": name if orientation.is_known else f"{'ijk'[right]}–{'ijk'[down]} plane",
                 "block": which,
-                "strides": [block.stride(axis) for axis in axes],
-                "storedAxes": [orientation.axes[axis] for axis in axes],
-                "indices": [
-                    [shape[axis] - 1 - at if orientation.flipped[axis] else at for at in block.along(axis)]
-                    for axis in axes
-                ],
-                "slicesInScan": shape[through],
-                "millimetres": [len(block.along(axis)) * block.along(axis).step * spacing[axis] for axis in axes[1:]],
                 "letters": dict(zip(("top", "bottom", "left", "right"), (*ends[down], *ends[right]), strict=True)),
+                "axes": [
+                    {
+                        "stored": orientation.axes[axis],
+                        "isFlipped": orientation.flipped[axis],
+                        "length": shape[axis],
+                        "spacing": spacing[axis],
+                        "start": block.along(axis).start,
+                        "step": block.along(axis).step,
+                        "count": len(block.along(axis)),
+                        "stride": block.stride(axis),
+                    }
+                    for axis in _AXES[name]
+                ],
             }
         )
     return planes
+
+
+def _planes_to_show(shape: tuple[int, ...], spacing: tuple[float, ...]) -> list[str]:
+    """A scan of thick or few slices has its own plane first. One slice has no other."""
+
+    def rank(name: str) -> tuple[int, float, bool]:
+        slices, thickness = shape[_AXES[name][0]], spacing[_AXES[name][0]]
+        return min(slices, FEW_SLICES), -round(thickness / min(spacing), 1), slices >= max(shape) / 2
+
+    names = sorted(_AXES, key=rank)
+    return names[:1] if min(shape) == 1 else names

@@ -1,0 +1,62 @@
+// The geometry of a plane. A voxel is its three indices in the file. A cell counts the voxels that the page holds
+// along an axis, in the direction of the screen; of a large scan, it holds only some.
+
+class Axis {
+  constructor(description) {
+    Object.assign(this, description);
+    this.cellSize = this.step * this.spacing; // mm
+    this.size = this.count * this.cellSize;
+  }
+
+  turn(index) {
+    return this.isFlipped ? this.length - 1 - index : index;
+  }
+
+  indexOf(cell) {
+    return this.turn(this.start + cell * this.step);
+  }
+
+  cellOf(voxel) {
+    return clamp(Math.round((this.turn(voxel[this.stored]) - this.start) / this.step), 0, this.count - 1);
+  }
+
+  // A cell's place in the order of the file, which sliders follow; and the reverse.
+  rank(cell) {
+    return this.isFlipped ? this.count - 1 - cell : cell;
+  }
+
+  middleOf(voxel) {
+    return (this.cellOf(voxel) + 0.5) * this.cellSize;
+  }
+}
+
+// Pairs are [x, y]: in millimetres from the image's corner, or in pixels from that of the view.
+class Plane {
+  frame = [1, 1]; // the size of its views, in pixels
+  pinned = null; // the spot at the middle of its views; null while they follow the crosshair
+
+  constructor({ name, block, letters, axes }) {
+    Object.assign(this, { name, block, letters, axes: axes.map((axis) => new Axis(axis)) });
+    [this.through, this.down, this.right] = this.axes;
+    this.sides = [this.right, this.down];
+  }
+
+  voxelOf(cells) {
+    const voxel = [];
+    this.axes.forEach((axis, at) => (voxel[axis.stored] = axis.indexOf(cells[at])));
+    return voxel;
+  }
+
+  cellsOf(voxel) {
+    return this.axes.map((axis) => axis.cellOf(voxel));
+  }
+
+  offsetOf(voxel) {
+    return this.axes.reduce((sum, axis) => sum + axis.cellOf(voxel) * axis.stride, 0);
+  }
+
+  // The pixels a millimetre at which all of it fits.
+  get fit() {
+    return Math.min(...this.sides.map((axis, at) => this.frame[at] / axis.size));
+  }
+}

@@ -1,0 +1,95 @@
+// One plane in one panel, with its own controls.
+
+class View {
+  painted = ""; // what the canvases hold
+
+  constructor(panel, plane, viewer) {
+    Object.assign(this, { panel, plane, viewer, position: viewer.position });
+    const section = document.getElementById(panel.id);
+    this.figure = document.getElementById("view").content.firstElementChild.cloneNode(true);
+    section.querySelector(".row").append(this.figure);
+    this.figure.dataset.plane = this.find("b").textContent = plane.name;
+    for (const [side, letter] of Object.entries(plane.letters)) this.find(`.${side}`).textContent = letter;
+    if (panel.layers.length === 1) for (const part of [".after", ".wipe", ".divider"]) this.find(part).remove();
+    this.canvases = [...this.figure.querySelectorAll("canvas")];
+    for (const canvas of this.canvases) Object.assign(canvas, { width: plane.right.count, height: plane.down.count });
+    this.title = `${plane.name}, ${section.querySelector("h2").textContent.toLowerCase()}`;
+    this.addControls();
+  }
+
+  find(selector) {
+    return this.figure.querySelector(selector);
+  }
+
+  addControls() {
+    const { plane, viewer, position } = this;
+    const [picture, slider, wipe, button] = [".picture", ".slice", ".wipe input", "button"].map((part) => this.find(part));
+    picture.setAttribute("aria-label", this.title);
+    new Gestures(picture, plane, viewer);
+    slider.setAttribute("aria-label", `Slice: ${this.title}`);
+    slider.max = plane.through.count - 1;
+    slider.disabled = plane.through.count === 1;
+    viewer.on(slider, "input", () => position.showSlice(plane, slider.valueAsNumber));
+    if (wipe) {
+      wipe.setAttribute("aria-label", `Wipe: ${this.title}`);
+      viewer.on(wipe, "input", () => (viewer.wipe = wipe.valueAsNumber));
+    }
+    viewer.on(button, "click", () => {
+      position.toggleEnlarged(plane);
+      viewer.layOut();
+      this.figure.scrollIntoView({ block: "nearest" });
+    });
+  }
+
+  // `widest` and `tallest` are those of the planes on show, in millimetres.
+  layOut(widest, tallest) {
+    const action = this.position.enlarged ? "Back" : "Enlarge";
+    this.find("button").textContent = action;
+    this.find("button").setAttribute("aria-label", `${action}: ${this.title}`);
+    this.figure.hidden = !this.position.shown.includes(this.plane);
+    this.figure.style.setProperty("--shared-aspect", widest / tallest);
+    this.figure.style.setProperty("--own-aspect", widest / this.plane.down.size);
+  }
+
+  measure() {
+    const { width, height } = this.find(".picture").getBoundingClientRect();
+    this.plane.frame = [width, height];
+  }
+
+  draw(volume, range) {
+    if (this.figure.hidden) return;
+    const slice = this.plane.through.cellOf(this.position.voxel);
+    this.paintSlice(volume, range, slice);
+    this.place();
+    const { through } = this.plane;
+    const [index, wanted] = [through.indexOf(slice), this.position.voxel[through.stored]];
+    const text = index === wanted ? `${index} of 0–${through.length - 1}` : `${index}, near ${wanted}`;
+    this.find(".number").textContent = text;
+    this.find(".slice").value = through.rank(slice);
+    this.find(".slice").setAttribute("aria-valuetext", text);
+    if (this.canvases.length > 1) this.find(".wipe input").value = this.viewer.wipe;
+  }
+
+  paintSlice(volume, range, slice) {
+    const content = [volume.label, range, slice].join();
+    if (content === this.painted) return;
+    this.painted = content;
+    const [through, down, right] = this.plane.axes.map((axis) => axis.stride);
+    this.canvases.forEach((canvas, at) => {
+      const layer = volume.blocks[this.plane.block][this.panel.layers[at]];
+      paint(canvas, this.panel.colours, range, (row, column) => layer(slice * through + row * down + column * right));
+    });
+  }
+
+  // The style sheet puts the image and the crosshair where these say.
+  place() {
+    const { plane, position } = this;
+    const [left, top] = position.pixelOf(plane, [0, 0]);
+    const [width, height] = plane.sides.map((axis) => axis.size * position.scale);
+    const [x, y] = position.pixelOf(plane, plane.sides.map((axis) => axis.middleOf(position.voxel)));
+    const gap = 8 + 2 * position.scale * Math.min(...plane.sides.map((axis) => axis.cellSize));
+    for (const [name, pixels] of Object.entries({ left, top, width, height, x, y, gap })) {
+      this.figure.style.setProperty(`--${name}`, `${pixels}px`);
+    }
+  }
+}
