@@ -25,7 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", metavar="D")
     add("--strength", type=float, default=1.0, metavar="S")
     add("--phase-units", metavar="UNITS")
-    for flag in ("--overwrite", "--each", "--as-repeats", "--ignore-phase"):
+    for flag in ("--overwrite", "--series", "--each", "--as-repeats", "--ignore-phase"):
         add(flag, action="store_true")
     return parser.parse_args()
 
@@ -35,7 +35,9 @@ def main() -> None:
     study, output, overwrite = (options.pop(name) for name in ("input", "output", "overwrite"))
     summary = DenoiseStudyApp(study, output, Options(**options), overwrite).run_study()
     for result in summary.results:
-        print(f"{'Wrote' if result.is_new else 'Kept'} {result.path} ({result.scan.description})")
+        print(
+            f"{'Wrote' if result.is_new else 'Kept'} {', '.join(map(str, result.results))} ({result.scan.description})"
+        )
     for path, reason in summary.unused_images:
         print(f"Not used: {reason} ({path})")
     summary.raise_if_refused()

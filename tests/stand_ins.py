@@ -4,6 +4,7 @@ import numpy as np
 
 from nexdenoise.findings import NO_FINDINGS
 from nexdenoise.options import Options
+from nexdenoise.scan import Series
 
 
 class Average:
@@ -19,8 +20,13 @@ class Average:
         self.calls += 1
         if progress:
             progress(1, 1)
-        image = scan.repeats if self.options.each else scan.repeats.mean(axis=0)
-        return image if self.options.complex_output else np.abs(image), NO_FINDINGS
+        if self.options.each or (scan.is_series and len(set(scan.contrasts)) == len(scan.repeats)):
+            image = scan.repeats
+        elif scan.is_series:
+            image = np.stack([contrast.repeats.mean(axis=0) for contrast in Series.of_contrasts(scan)])
+        else:
+            image = scan.repeats.mean(axis=0)
+        return image if self.options.complex_output or not scan.is_complex else np.abs(image), NO_FINDINGS
 
 
 def never(options):

@@ -27,6 +27,6 @@ def free_bytes(sharers: int = 1) -> int:
 
 
 def needed_bytes(voxels: int, volumes: int, is_complex: bool, each: bool) -> int:
-    """Repeats are held as read, as scaled and as aligned; the volumes of a series as read, and as results."""
+    """Repeats and the volumes of a series are held three times; with `each`, as read and as results."""
     stored = volumes * (8 if is_complex else 4)
     return _BYTES_AT_LEAST + voxels * (_BYTES_PER_VOXEL + (stored + 4 * volumes if each else 3 * stored))

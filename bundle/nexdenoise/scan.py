@@ -20,11 +20,14 @@ class Acquisition:
     echo_time: float | None = None  # s
     inversion_time: float | None = None  # s
     b_value: float | None = None  # s/mm²
-    diffusion_direction: tuple[float, float, float] | None = None  # a unit vector in RAS+
+    diffusion_direction: tuple[float, float, float] | None = None  # in RAS+; of length 1, unless a .bvec says otherwise
     time_step: float | None = None  # s, from one volume to the next
     acquired_matrix: tuple[int | None, int | None, int | None] = (None, None, None)  # along x, y, z; not zero-filled
     is_2d: bool | None = None  # excited slice by slice, and not encoded as one slab
     slice_thickness: float | None = None  # mm; less than the spacing where there are gaps
+    partial_fourier: float | None = None  # the share of k-space that was acquired; 1 for all of it
+    trigger_time: float | None = None  # s, from the heartbeat to a phase of a cine
+    labelling: str | None = None  # of an ASL volume: label, control or m0scan
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,11 @@ class Series:
 
     def __len__(self) -> int:
         return len(self.scans)
+
+
+def first_repeats(contrasts: Sequence[int]) -> list[int]:
+    """The volume at which each contrast first appears."""
+    return np.unique(contrasts, return_index=True)[1].tolist()
 
 
 def is_thick(spacing: Sequence[float], axis: int) -> bool:

@@ -1,3 +1,4 @@
+import nibabel as nib
 import numpy as np
 import pytest
 
@@ -27,6 +28,14 @@ def test_the_files_of_a_session_are_one_scan(tmp_path):
     image, record = ask(tmp_path / "session", tmp_path)
     assert record["read"].startswith("2 magnitude repeats")
     assert_same_image(image, by_command(files, tmp_path / "expected.nii"))
+
+
+def test_a_diffusion_series_comes_back_whole_with_its_gradients(tmp_path):
+    save_nifti(tmp_path / "session/dwi.nii", np.abs(complex_repeats()))
+    (tmp_path / "session/dwi.bval").write_text("0 1000\n")
+    image, record = ask(tmp_path / "session", tmp_path / "out")
+    assert record["read"].startswith("diffusion series of 2") and record["bval"] == "0 1000\n"
+    assert nib.load(image).shape[3] == 2 and list((tmp_path / "out").iterdir()) == [image]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,12 @@ from scipy.spatial.transform import Rotation
 
 SHAPE = (6, 5, 4)
 TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
-MANUFACTURERS = {"philips": "Philips Medical Systems", "siemens": "SIEMENS", "ge": "GE MEDICAL SYSTEMS"}
+MANUFACTURERS = {
+    "philips": "Philips Medical Systems",
+    "siemens": "SIEMENS",
+    "ge": "GE MEDICAL SYSTEMS",
+    "canon": "CANON_MEC",
+}
 
 
 def affine(angles=(10, -20, 30), spacing=(0.8, 1.1, 2.5), origin=(-31, 12, 7)):
@@ -146,14 +151,13 @@ def _csa_header(**fields):
     data = b"SV10\4\3\2\1" + struct.pack("<2I", len(fields), 77)
     for name, values in fields.items():
         vr = b"US" if isinstance(values[0], int) else b"FD"
-        data += struct.pack("<64si4s3i", name.encode(), len(values), vr, 3, len(values), 77)
-        for value in values:
-            text = f"{value}\0".encode()
+        data += struct.pack("<64si4s3i", name.encode(), len(values), vr, 3, 6, 77)
+        for text in [f"{value}\0".encode() for value in values] + [b""] * (6 - len(values)):
             data += struct.pack("<4i", len(text), len(text), 77, len(text)) + text + b"\0" * (-len(text) % 4)
     return data
 
 
-def mosaics(stored, matrix=AFFINE):
+def mosaics(stored, matrix=AFFINE, **fields):
     images = []
     for repeat, volume in enumerate(stored, 1):
         nx, ny, nz = volume.shape
@@ -167,7 +171,9 @@ def mosaics(stored, matrix=AFFINE):
         (image,) = classic(sheet, matrix=corner, AcquisitionNumber=repeat)
         image.ImageType = ["ORIGINAL", "PRIMARY", "M", "ND", "MOSAIC"]
         step = (TO_LPS @ matrix)[:3, 2]
-        header = _csa_header(NumberOfImagesInMosaic=[nz], SliceNormalVector=(step / np.linalg.norm(step)).tolist())
+        header = _csa_header(
+            NumberOfImagesInMosaic=[nz], SliceNormalVector=(step / np.linalg.norm(step)).tolist(), **fields
+        )
         image.private_block(0x29, "SIEMENS CSA HEADER", create=True).add_new(0x10, "OB", header)
         images.append(image)
     return images

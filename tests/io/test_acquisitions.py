@@ -83,3 +83,36 @@ def test_series_before_and_after_a_contrast_agent_are_not_joined(tmp_path):
         read_scan(tmp_path, Options(as_repeats=True))
     after = read_scan([tmp_path / "1", tmp_path / "2"], Options(as_repeats=True))
     np.testing.assert_array_equal(after.repeats, [levels(1)[0], levels(2)[0]])
+
+
+@pytest.mark.parametrize(
+    ("vendor", "tags", "expected"),
+    [
+        ("philips", {"MRAcquisitionType": "2D", "SliceThickness": 4}, (8, 4, None)),
+        ("ge", {"MRAcquisitionType": "3D", "SliceThickness": 4}, (8, 4, 3)),
+    ],
+)
+def test_overlapping_slices_of_a_3d_scan_are_interpolated(tmp_path, vendor, tags, expected):
+    stored, matrix = levels(shape=(8, 8, 6)), affine(spacing=(1, 1, 2))
+    save_dicom(tmp_path, classic(stored, vendor=vendor, matrix=matrix, AcquisitionMatrix=[8, 0, 0, 4], **tags))
+    assert read_scan(tmp_path).acquisition.acquired_matrix == expected
+
+
+def test_siemens_states_partial_fourier_and_slice_resolution_in_its_protocol(tmp_path):
+    images = classic(levels(), MRAcquisitionType="3D")
+    lines = (
+        b"sKSpace.ucPhasePartialFourier = 0x4\nsKSpace.ucSlicePartialFourier\t = \t8\nsKSpace.dSliceResolution = 0.5\n"
+    )
+    for image in images:
+        image.private_block(0x29, "SIEMENS CSA HEADER", create=True).add_new(0x20, "OB", lines)
+    save_dicom(tmp_path, images)
+    acquisition = read_scan(tmp_path).acquisition
+    assert (acquisition.partial_fourier, acquisition.acquired_matrix[2]) == (6 / 8 * 7 / 8, 2)
+
+
+def test_a_sidecar_s_matrix_follows_the_axes_that_dcm2niix_reordered(tmp_path):
+    fields = {"MRAcquisitionType": "3D", "ImageOrientationPatientDICOM": [0, 1, 0, 0, 0, -1], "PartialFourier": 0.75}
+    fields |= {"InPlanePhaseEncodingDirectionDICOM": "ROW", "AcquisitionMatrixPE": 4, "BaseResolution": 2}
+    path = save_nifti(tmp_path / "a.nii", levels(), np.eye(4), SliceThickness=2, **fields)
+    acquisition = read_scan(path).acquisition
+    assert (acquisition.acquired_matrix, acquisition.partial_fourier) == ((3, 4, 2), 0.75)

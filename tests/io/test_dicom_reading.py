@@ -136,9 +136,11 @@ def test_a_mosaic_is_cut_into_slices_in_either_direction(tmp_path, direction):
         {"ImageType": ["ORIGINAL", "PRIMARY", "M", "WATER"]},
     ],
 )
-def test_other_contrasts_are_separate_scans_or_one_series_with_each(tmp_path, other):
+def test_other_contrasts_have_a_result_each_or_are_one_series_with_each(tmp_path, other):
     save_dicom(tmp_path, classic(A[:1]) + classic(B[:1], AcquisitionNumber=2, **other))
-    first, second = find_scans([tmp_path]).scans
+    scans = find_scans([tmp_path]).scans
+    assert len(scans) == 1 + ("ImageType" in other)  # Dixon's images share their noise, so they are not joined
+    first, second = (result for scan in scans for result in scan.results)
     assert first.name != second.name
     np.testing.assert_array_equal([first.load().repeats, second.load().repeats], [A[:1], B[:1]])
     assert_reads(tmp_path, [A[0], B[0]], each=True)
@@ -148,7 +150,7 @@ def test_diffusion_directions_are_not_repeats(tmp_path):
     for number, direction in enumerate(np.eye(3).tolist()):
         weighting = {"DiffusionBValue": 800.0, "DiffusionGradientOrientation": direction}
         save_dicom(tmp_path, classic(levels(number), AcquisitionNumber=number, **weighting))
-    assert [scan.repeat_count for scan in find_scans([tmp_path]).scans] == [1, 1, 1]
+    assert read_scan(tmp_path).contrasts == (0, 1, 2)
     assert_reads(tmp_path, [levels(number)[0] for number in range(3)], each=True)
 
 
@@ -164,8 +166,7 @@ def test_volumes_that_the_headers_do_not_call_repeats_are_not_averaged(tmp_path)
     save_dicom(tmp_path / "unknown", classic(A[:1]) + classic(A[1:], InstanceNumber=2))
     assert "--as-repeats" in refusal_of(tmp_path / "unknown")
     assert_reads(tmp_path / "unknown", A, as_repeats=True)
-    save_dicom(tmp_path / "cine", classic(A, vendor="ge", CardiacNumberOfImages=2))
-    assert "cardiac phase" in refusal_of(tmp_path / "cine")
+    assert read_scan(tmp_path / "unknown", Options(series=True)).contrasts == (0, 1)
 
 
 def test_series_are_repeats_only_on_request_and_never_across_patients(tmp_path):
@@ -247,7 +248,7 @@ BROKEN = {
     "end slice of a repeat": (lambda: classic(A)[:-1], "slice is missing"),
     "end slice of a dynamic": (lambda: classic(A, vendor="ge")[:-1], "missing slices"),
     "end slice of the phase": (lambda: classic(A[:1]) + classic(B[:1], "P", series=4)[1:], "missing slices"),
-    "imaginary part": (lambda: classic(A, "R"), "imaginary part is missing"),
+    "real part": (lambda: classic(A, "I"), "real part is missing"),
     "repeat of the phase": (lambda: classic(A) + classic(B[:1], "P", series=4), "1 phase volume(s) for 2"),
     "shifted repeat": (lambda: _second_repeat("ge", matrix=affine(origin=(-29, 12, 7))), "2 mm apart"),
     "tilted dynamic": (lambda: _second_repeat("ge", matrix=affine((14, -20, 30))), "different grids"),

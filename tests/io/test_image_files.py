@@ -149,10 +149,10 @@ def test_a_later_series_of_phase_finds_its_magnitude_by_the_sidecars(tmp_path):
     [
         ({"a_ph": {}}, "magnitude is missing"),
         ({"a": {"ImageType": ["ORIGINAL", "PRIMARY", "P", "ND", "PHASE"]}}, "magnitude is missing"),
-        ({"a": {}, "a_real": {}}, "imaginary part is missing.*--ignore-phase"),
-        ({"a_e1": {}, "a_e2": {}}, "echo.*--each"),
-        ({"a": {"EchoTime": 0.01}, "b": {"EchoTime": 0.03}}, "echo time.*--each"),
-        ({"a": {}, "b": {"FlipAngle": 5}, "c": {"FlipAngle": 20}}, "flip angle.*--each"),
+        ({"a": {}, "a_imag": {}}, "real part is missing.*--ignore-phase"),
+        ({"a": {"EchoTime": 0.01, "RepetitionTime": 1}, "b": {"EchoTime": 0.1, "RepetitionTime": 4}}, "repetition"),
+        ({"a": {"Modality": "CT"}}, "marks it as CT"),
+        ({"a": {}, "b": {"FlipAngle": 5}, "c": {"FlipAngle": 20}}, "flip angle.*--series.*--each"),
         ({"a": {"EchoTime": 0.01}, "a_ph": {"EchoTime": 0.03}}, "not the phase part"),
         ({"sub-1_T1w": {}, "sub-2_T1w": {}}, "another patient"),
         ({"a": {"EchoTime": "thirty"}}, r"a\.json.*EchoTime"),
@@ -177,17 +177,6 @@ def test_ignore_phase_reads_the_magnitude_alone(tmp_path):
 def test_repeats_on_different_grids_are_refused(tmp_path, values, matrix, cause):
     with pytest.raises(Refusal, match=cause):
         read_scan([save_nifti(tmp_path / "a.nii", ONE), save_nifti(tmp_path / "b.nii", values, matrix)])
-
-
-def test_a_diffusion_series_needs_each(tmp_path):
-    path = save_nifti(tmp_path / "dwi.nii", levels(repeats=3))
-    (tmp_path / "dwi.bval").write_text("0 0 0\n")
-    assert names(tmp_path) == {"dwi": 3}
-    (tmp_path / "dwi.bval").write_text("1000 1000 1000\n")
-    (tmp_path / "dwi.bvec").write_text("1 0 0\n0 1 0\n0 0 1\n")
-    with pytest.raises(Refusal, match=r"diffusion.*--each"):
-        read_scan(path)
-    assert names(tmp_path, each=True) == {"dwi": 3}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -261,8 +250,7 @@ def test_dixon_echoes_are_not_phase(tmp_path):
 def test_the_echo_of_a_bids_field_map_is_no_part_of_its_subject_or_run(tmp_path, prefix):
     paths = [save_nifti(tmp_path / f"{prefix}_magnitude{echo}.nii", levels(echo)) for echo in (1, 2)]
     assert names(tmp_path) == {f"{prefix}_1": 1, f"{prefix}_2": 1}
-    with pytest.raises(Refusal, match="differ in echo"):
-        read_scan(paths)
+    assert read_scan(paths).contrasts == (0, 1)
 
 
 def test_named_images_in_a_phase_folder_are_not_averaged_with_their_magnitudes(tmp_path):

@@ -107,16 +107,21 @@ def test_other_kinds_of_image_are_refused(tmp_path, image, name, cause):
         read_scan(tmp_path / name)
 
 
-def test_signed_images_are_not_taken_for_magnitudes(tmp_path):
+def test_signed_images_are_read_but_not_ct_or_phase(tmp_path):
     magnitude = np.zeros((1, 32, 32, 4), np.float32)
     magnitude[:, 8:24, 8:24] = 100
     ringing = magnitude + np.random.default_rng(0).normal(0, 2, magnitude.shape).astype(np.float32)
-    np.testing.assert_array_equal(read_scan(save_nifti(tmp_path / "a.nii", ringing)).repeats, ringing)
-    inverted_fluid = magnitude.copy()
-    inverted_fluid[:, 12:18, 12:18] = -60
-    for signed in (inverted_fluid, magnitude * 10 - 1000, np.angle(complex_values(repeats=1, shape=(32, 32, 4)))):
-        with pytest.raises(Refusal, match="negative"):
-            read_scan(save_nifti(tmp_path / "b.nii", signed))
+    inverted_fluid = ringing.copy()
+    inverted_fluid[:, 12:18, 12:18] -= 160
+    for signed in (ringing, inverted_fluid, (ringing - ringing.mean()) / ringing.std()):
+        for name in ("a.nii", "sub-1_part-real_T1w.nii"):
+            np.testing.assert_array_equal(read_scan(save_nifti(tmp_path / name, signed)).repeats, signed)
+    phase = np.angle(complex_values(repeats=1, shape=(32, 32, 4)))
+    for other, cause in ((magnitude * 10 - 1000, "as in CT"), (phase, "is a phase image")):
+        with pytest.raises(Refusal, match=cause):
+            read_scan(save_nifti(tmp_path / "b.nii", other))
+    with pytest.raises(Refusal, match="regions are negative"):
+        read_scan([save_nifti(tmp_path / "c.nii", inverted_fluid), save_nifti(tmp_path / "c_ph.nii", phase)])
 
 
 def test_loading_makes_no_second_copy(tmp_path):

@@ -47,7 +47,7 @@ def written(request, tmp_path_factory):
         save_dicom(source := folder / "in", MADE[request.param]())
     else:
         source = request.getfixturevalue("shared_data") / "vendor" / request.param / "in"
-    scan = find_scans([source]).scans[0].load()
+    scan = find_scans([source]).scans[0].results[0].load()
     image = np.abs(scan.repeats.mean(axis=0))
     write_image(scan, image, folder / "out", {"version": "1"})
     return scan, image, folder / "out"

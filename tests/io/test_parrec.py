@@ -27,9 +27,9 @@ def test_interleaved_rows_are_sorted_and_scaled_one_by_one(tmp_path):
     assert "ller" not in scan.name
 
 
-def test_echoes_are_separate_scans(tmp_path):
+def test_echoes_have_a_result_each(tmp_path):
     save_parrec(tmp_path / "a.PAR", [{"stored": A[index], "echo": index + 1} for index in (0, 1)])
-    scans = find_scans([tmp_path]).scans
+    scans = find_scans([tmp_path]).scans[0].results
     assert [scan.name[-3:] for scan in scans] == ["_e1", "_e2"]
     np.testing.assert_array_equal([scan.load().repeats[0] for scan in scans], A)
     np.testing.assert_array_equal(read_scan(tmp_path, Options(each=True)).repeats, A)

@@ -11,7 +11,6 @@ import pytest
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io import find_scans, read_scan
-from nexdenoise.options import Options
 
 from .synthetic import assert_same_in_space, save_nifti
 
@@ -24,6 +23,7 @@ REFERENCES = {
     "parrec_magphase_phantom": [("fieldmap",)],
     "philips_classic_dynamics": [("s201",)],
     "philips_classic_magphase_phantom": [("s1301_e1", "s1301_e1_ph"), ("s1301_e2", "s1301_e2_ph")],
+    "philips_classic_real_only": [("s1501_real",)],
     "philips_enhanced_b0map_not_complex": [("s801_e1",)],
     "philips_enhanced_magphase_phantom": [("s1101",)],
     "siemens_classic_phasediff": [("s2_e2",)],
@@ -38,25 +38,21 @@ def test_values_and_world_coordinates_match_the_reference(shared_data, case, fol
     survey = find_scans([shared_data / "vendor" / case / folder])
     assert survey.refused == []
     assert len(survey.unused_images) == case.startswith(WITH_A_MAP)
-    for found, names in zip(survey.scans, REFERENCES[case], strict=True):
+    for found, names in zip(survey.scans[0].results, REFERENCES[case], strict=True):
         magnitude, *phase = (nib.load(shared_data / "vendor" / case / "ref" / f"{name}.nii.gz") for name in names)
         expected = magnitude.get_fdata() * (np.exp(1j * phase[0].get_fdata()) if phase else 1)
         expected = np.moveaxis(expected.reshape(*expected.shape[:3], -1), -1, 0)
         scan = found.load()
         assert (scan.is_complex, len(scan.repeats)) == (bool(phase), len(expected))
-        # dcm2niix takes the phase's zero from a rounded tag, and PAR headers round positions.
-        tolerance = (1e-3 if phase else 1e-6) * np.abs(expected).max()
+        # dcm2niix takes the zero of a phase or real image from a rounded tag, and PAR headers round positions.
+        tolerance = (1e-3 if phase or "real" in case else 1e-6) * np.abs(expected).max()
         for index in (0, -1):
             assert_same_in_space(scan.repeats[index], scan.affine, expected[index], magnitude.affine, tolerance, 0.05)
 
 
-@pytest.mark.parametrize(
-    ("case", "cause"),
-    [("philips_classic_real_only", "imaginary part is missing"), ("parrec_real_imag_header_only", "data file")],
-)
-def test_incomplete_cases_are_refused(shared_data, case, cause):
-    with pytest.raises(Refusal, match=cause):
-        read_scan(shared_data / "vendor" / case / "in")
+def test_a_header_without_its_data_is_refused(shared_data):
+    with pytest.raises(Refusal, match="data file"):
+        read_scan(shared_data / "vendor/parrec_real_imag_header_only/in")
 
 
 def test_a_real_par_header_with_four_components_gives_three_complex_echoes(shared_data, tmp_path):
@@ -67,7 +63,7 @@ def test_a_real_par_header_with_four_components_gives_three_complex_echoes(share
         header = nib.parrec.PARRECHeader.from_fileobj(par, strict_sort=True)
         labels, values = header.get_volume_labels(), np.asarray(nib.parrec.PARRECArrayProxy(rec, header, scaling="fp"))
     real, imaginary = (np.moveaxis(values[..., labels["image_type_mr"] == code], -1, 0) for code in (1, 2))
-    scans = [found.load().repeats[0] for found in find_scans([path]).scans]
+    scans = [found.load().repeats[0] for found in find_scans([path]).scans[0].results]
     np.testing.assert_allclose(scans, real + 1j * imaginary, rtol=1e-5)
 
 
@@ -80,8 +76,7 @@ def test_the_siemens_mosaics_that_nibabel_ships_match_its_reader(tmp_path):
         if not source.exists():
             pytest.skip("this nibabel was packaged without its test data")
         (tmp_path / name).write_bytes(gzip.decompress(source.read_bytes()))
-    assert len(find_scans([tmp_path]).scans) == 2
-    scan, reference = read_scan(tmp_path, Options(each=True)), dicomwrappers.wrapper_from_file(tmp_path / name)
+    scan, reference = read_scan(tmp_path), dicomwrappers.wrapper_from_file(tmp_path / name)
     to_ras = np.diag([-1, -1, 1, 1]) @ reference.affine
     assert_same_in_space(scan.repeats[1], scan.affine, reference.get_data(), to_ras, atol=0, millimetres=0.01)
 
@@ -111,7 +106,7 @@ def test_a_real_series_without_its_last_slice_is_refused(shared_data, tmp_path, 
 
 def test_philips_real_and_imaginary_with_a_real_scan_s_tags(shared_data, tmp_path):
     source = shared_data / "vendor/philips_classic_magphase_phantom/in"
-    expected = find_scans([source]).scans[0].load()
+    expected = find_scans([source]).scans[0].results[0].load()
     step = float(np.abs(expected.repeats).max()) / 2047
     for z, frame in enumerate(expected.header[0]):
         for letter, part in (("R", np.real), ("I", np.imag)):

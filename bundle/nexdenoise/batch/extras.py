@@ -14,6 +14,7 @@ from nexdenoise.io import (
     Destinations,
     FoundScan,
     Output,
+    Target,
     already_exists,
     atomic_path,
     check_writable,
@@ -32,17 +33,25 @@ class NoiseMaps(Destinations):
     """An image with a sidecar, like a result. That sidecar also keeps it from being taken as input."""
 
     option, ending = "--noise-map", "_noise_map"
-    shows_gain = False
+    shows_gain = has_gradients = False
 
     def __init__(self, output: Path, overwrite: bool) -> None:
         super().__init__(output, None if image_suffix(output) else DEFAULT_FORMAT.name, False, overwrite)
 
     def stage(
-        self, renames: ExitStack, path: Path, scan: Scan, assessment: "Assessment", provenance: Mapping[str, Any]
+        self,
+        renames: ExitStack,
+        path: Path,
+        scan: Scan,
+        assessment: "Assessment",
+        at: Any,
+        provenance: Mapping[str, Any],
     ) -> None:
-        """Write under hidden names, which become the real ones if `renames` closes without an error."""
+        """Write the volumes `at` under hidden names, which become real if `renames` closes without an error."""
         content = {"content": _NOISE_CONTENT, **provenance}
-        renames.enter_context(staged_image(scan, assessment.noise_map, path, content, self.option))
+        renames.enter_context(
+            staged_image(scan, assessment.noise_map[at], path, content, self.option, self.has_gradients)
+        )
 
 
 class Reports(Output):
@@ -58,7 +67,11 @@ class Reports(Output):
     def path_for(self, scan: FoundScan) -> Path:
         return self.output if self.is_one_file else self.output / f"{scan.name}_report.html"
 
-    def check_free(self, path: Path) -> None:
+    def targets(self, scan: FoundScan) -> list[Target]:
+        """One page shows all of a series."""
+        return [Target(self, scan, self.path_for(scan))]
+
+    def check_free(self, path: Path, scan: FoundScan) -> None:
         if path.exists() and not path.is_file():
             raise Refusal(f"{path}: something other than a report is in the way. Move it, or choose another --report.")
         is_ours = read_stamp(path) is not None
@@ -76,7 +89,13 @@ class Reports(Output):
             raise already_exists(path, ", made with other input, weights, options or version", self.option)
 
     def stage(
-        self, renames: ExitStack, path: Path, scan: Scan, assessment: "Assessment", provenance: Mapping[str, Any]
+        self,
+        renames: ExitStack,
+        path: Path,
+        scan: Scan,
+        assessment: "Assessment",
+        at: Any,
+        provenance: Mapping[str, Any],
     ) -> None:
         page = render_report(scan, assessment, provenance)
         renames.enter_context(atomic_path(path)).write_bytes(page)

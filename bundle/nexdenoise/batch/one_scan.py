@@ -1,7 +1,8 @@
 """One scan, from its files to the files of its result."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,13 +12,14 @@ from nexdenoise.findings import NO_FINDINGS, Findings
 from nexdenoise.io import (
     Destinations,
     FoundScan,
-    Output,
+    Target,
     check_apart,
     claimed,
     digest_of_files,
     reading,
+    result_fields,
+    staged_image,
     unwritable,
-    write_image,
 )
 from nexdenoise.memory import free_bytes, needed_bytes
 from nexdenoise.scan import GROUP_SIZE, MAX_REPEATS
@@ -30,11 +32,12 @@ Extra = NoiseMaps | Reports
 
 class FinishedScan(NamedTuple):
     scan: FoundScan
-    path: Path
+    path: Path  # of its first result
     is_new: bool  # False where an earlier run had already made it
-    written: tuple[Path, ...]  # by this run, among the result, its noise map and its report
+    written: tuple[Path, ...]  # by this run, among the results, their noise maps and the report
     kept: tuple[Path, ...]
     findings: Findings  # if this run denoised it
+    results: tuple[Path, ...] = ()  # several where each echo or inversion time has its own
 
 
 def denoise_scan(
@@ -45,37 +48,39 @@ def denoise_scan(
     progress: Callable[[int, int], None],
 ) -> FinishedScan:
     """Make those of the scan's files that are not there yet."""
-    paths: dict[Output, Path] = {output: output.path_for(found) for output in (destinations, *extras)}
-    check_apart(paths)
-    with claimed(*paths.values(), option=destinations.option):  # another run may be making them right now
-        for output, path in paths.items():
-            output.check_free(path)
-        kept = {output: path for output, path in paths.items() if path.exists() and not output.overwrite}
-        due = {output: path for output, path in paths.items() if output not in kept}
+    targets = [target for output in (destinations, *extras) for target in output.targets(found)]
+    check_apart(targets)
+    with claimed(*(target.path for target in targets), option=destinations.option):  # another run may be making them
+        for output, scan, path in targets:
+            output.check_free(path, scan)
+        kept = [target for target in targets if target.path.exists() and not target.output.overwrite]
+        due = [target for target in targets if target not in kept]
         if due:
             _check_size(found)
-        origin = _origin(found, with_checksum=not all(output.is_one_file for output in paths))
-        for output, path in kept.items():
+        origin = _origin(found, with_checksum=not all(target.output.is_one_file for target in targets))
+        for output, _, path in kept:
             output.check_up_to_date(path, origin, lambda: get_pipeline().provenance)
-        due_extras = {extra: due[extra] for extra in extras if extra in due}
-        findings = (
-            _make(found, get_pipeline, due.get(destinations), due_extras, origin, progress) if due else NO_FINDINGS
-        )
-    written = tuple(due.values())
-    return FinishedScan(found, paths[destinations], destinations in due, written, tuple(kept.values()), findings)
+        findings = _make(found, get_pipeline, due, origin, progress) if due else NO_FINDINGS
+    new = [target for target in due if target.output is destinations]
+    for remark in dict.fromkeys(remark for target in new for remark in destinations.remarks(target.scan)):
+        logging.getLogger(__name__).warning("%s: %s", found.name, remark)
+    written, unchanged = (tuple(target.path for target in some) for some in (due, kept))
+    results = tuple(target.path for target in targets if target.output is destinations)
+    return FinishedScan(found, results[0], bool(new), written, unchanged, findings, results)
 
 
 def _make(
     found: FoundScan,
     get_pipeline: Callable[[], "Pipeline"],
-    result: Path | None,
-    extras: Mapping[Extra, Path],
+    targets: Sequence[Target],
     origin: Mapping[str, Any],
     progress: Callable[[int, int], None],
 ) -> Findings:
-    """Read, denoise and write. The extras keep hidden names until the result is written, so it is all files or none."""
+    """Read, denoise and write. All files keep hidden names until the last is written, so it is all of them or none."""
     scan = next(found.load_groups(1)) if found.is_long else found.load()
+    fields = {target.scan: result_fields(target.scan) for target in targets if not isinstance(target.output, Extra)}
     source, pipeline = found if found.is_long else scan, get_pipeline()
+    extras = [target.output for target in targets if isinstance(target.output, Extra)]
     try:
         if extras:
             from nexdenoise.assessment.assess import assess
@@ -87,21 +92,32 @@ def _make(
         raise Refusal(str(refusal) if named else f"{found.sources[0]}: {refusal}") from None
     provenance = {**pipeline.provenance, **origin}
     with ExitStack() as renames:
-        for extra, path in extras.items():
-            try:
-                extra.stage(renames, path, scan, assessment, provenance)
-            except OSError as error:
-                raise unwritable(path, error, extra.option) from error
-        if result is not None:
-            write_image(scan, image, result, provenance | findings.record())
+        for output, member, path in reversed(targets):  # so the results land first
+            part, volumes = found.part_of(scan, member)
+            at = volumes if image.ndim == 4 else ...
+            renames.enter_context(_naming_failures(path, output.option))
+            if isinstance(output, Extra):
+                output.stage(renames, path, part, assessment, at, provenance)
+            else:
+                renames.enter_context(
+                    staged_image(part, image[at], path, provenance | findings.record() | fields[member])
+                )
     return findings
+
+
+@contextmanager
+def _naming_failures(path: Path, option: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise unwritable(path, error, option) from error
 
 
 def _check_size(found: FoundScan) -> None:
     if found.is_long and not found.options.as_repeats:
         raise Refusal(
             f"{found.sources[0]}: {found.repeat_count} volumes, and over {MAX_REPEATS} are seldom repeats. "
-            "Give --as-repeats if they are, or --each to denoise every volume on its own."
+            "Give --as-repeats if they are; if they differ, --series or --each."
         )
     (x, y, z), held = found.shape, GROUP_SIZE if found.is_long else found.repeat_count
     needed, free = needed_bytes(x * y * z, held, found.is_complex, found.options.each), free_bytes()
@@ -118,6 +134,7 @@ def _origin(scan: FoundScan, with_checksum: bool) -> dict[str, Any]:
         "format": scan.format,
         "components": [str(component) for component in scan.components],
         "volumes": scan.repeat_count,
+        **({"series": str(scan.kind), "contrasts": scan.result_volumes} if scan.kind else {}),
         "phase_units": scan.options.phase_units,
     }
     if with_checksum:  # only a folder run is ever resumed

@@ -34,7 +34,7 @@ class DenoiseStudyOperator(Operator):
         except Refusal as refusal:  # kept for the caller, since Holoscan would bury it in a traceback
             self.outcome = refusal
             return
-        op_output.emit([result.path for result in self.outcome.results], "series")
+        op_output.emit([path for finished in self.outcome.results for path in finished.results], "series")
 
 
 class DenoiseStudyApp(Application):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from nexdenoise.io.base.bids import GRADIENT_SUFFIXES
 from nexdenoise.io.base.format import PROGRAM
 from nexdenoise.io.formats import image_suffix, stem_of
 
@@ -15,10 +16,18 @@ def record_path(result: Path) -> Path:
     return result.with_name(stem_of(result) + (".json" if image_suffix(result) else ".dicom.json"))
 
 
-def make_record(result: Path, written: Path, provenance: Mapping[str, Any]) -> str:
-    """The sidecar's text, for a result that is complete at `written` and about to be renamed to `result`."""
+def companion_path(result: Path, suffix: str) -> Path:
+    return result.with_name(stem_of(result) + suffix)
+
+
+def make_record(result: Path, written: Path, provenance: Mapping[str, Any], companions: Mapping[str, Path]) -> str:
+    """The sidecar's text, for a result that is complete at `written` and about to be renamed to `result`.
+
+    `companions` are the files that go with it, by their suffixes.
+    """
     # The extension tells a.nii's sidecar from a.nrrd's. The name can come from a folder called after the patient.
     record = {**provenance, "program": PROGRAM, "extension": image_suffix(result), "result_sha256": _checksum(written)}
+    record |= {_checksum_key(suffix): _checksum(file) for suffix, file in companions.items()}
     return json.dumps(record, indent=2) + "\n"
 
 
@@ -34,11 +43,27 @@ def read_record(result: Path) -> dict[str, Any] | None:
     return record if ours and record.get("extension") == image_suffix(result) else None
 
 
+def recorded_files(result: Path) -> list[Path]:
+    """The sidecar and the companions that this program wrote for this result."""
+    record = read_record(result)
+    return [record_path(result), *_companions(result, record).values()] if record else []
+
+
 def is_whole(result: Path, record: Mapping[str, Any]) -> bool:
+    files = {"result_sha256": result, **_companions(result, record)}
     try:
-        return record.get("result_sha256") == _checksum(result)
+        return all(record.get(key) == _checksum(file) for key, file in files.items())
     except OSError:
         return False
+
+
+def _companions(result: Path, record: Mapping[str, Any]) -> dict[str, Path]:
+    files = {_checksum_key(suffix): companion_path(result, suffix) for suffix in GRADIENT_SUFFIXES}
+    return {key: file for key, file in files.items() if key in record}
+
+
+def _checksum_key(suffix: str) -> str:
+    return f"{suffix.lstrip('.')}_sha256"
 
 
 def digest_of_files(paths: Iterable[Path]) -> str:

@@ -7,13 +7,15 @@ from typing import Any
 
 from nexdenoise.batch import denoise_files
 from nexdenoise.errors import Refusal
-from nexdenoise.io import DICOM, WRITTEN_SUFFIXES, format_of, read_record, record_path
+from nexdenoise.io import DICOM, WRITTEN_SUFFIXES, format_of, read_record, recorded_files
 from nexdenoise.options import Options
 
 DEFAULT_PARAMS: dict[str, Any] = {
     "strength": 1.0,
     "complex": False,
     "each": False,
+    "series": False,
+    "as_repeats": False,
     "ignore_phase": False,
     "phase_units": "",
     "result_extension": ".nii.gz",
@@ -31,12 +33,17 @@ def answer(request: Mapping[str, Any], weights: Path, device: str | None, folder
         strength=params["strength"],
         complex_output=params["complex"],
         each=params["each"],
+        series=params["series"],
+        as_repeats=params["as_repeats"],
         phase_units=params["phase_units"] or None,
         ignore_phase=params["ignore_phase"],
     )
     summary = denoise_files(_input_files(request["image"]), output, options)
     record = read_record(output) or {}
-    record_path(output).unlink()
+    for file in recorded_files(output):  # Label sends one file, so the gradients go into the JSON
+        if file.suffix != ".json":
+            record[file.suffix.lstrip(".")] = file.read_text(encoding="ascii")
+        file.unlink()
     not_used = [f"{path.name}: {reason}" for path, reason in summary.unused_images]
     return output, {**record, "read": summary.results[0].scan.description, "not_used": not_used}
 

@@ -34,9 +34,29 @@ def is_2d(acquisition_type: Any) -> bool | None:
     return {"2D": True, "MS": True, "M2D": True, "3D": False}.get(str(acquisition_type).strip().upper())
 
 
-def time_step(seconds: Any) -> float | None:
-    """The usual time from one volume to the next, given when each began."""
-    return positive(np.median(np.diff(seconds))) if len(seconds) > 1 and min(seconds) >= 0 else None
+def time_step(seconds: Any, nominal: float | None = None) -> float | None:
+    """The usual time from one volume to the next, given when each began. The clock is coarser than a setting."""
+    step = positive(np.median(np.diff(seconds))) if len(seconds) > 1 and min(seconds) >= 0 else None
+    step = nominal if not step or (nominal and math.isclose(step, nominal, rel_tol=0.02)) else step
+    return step and round(step, 6)
+
+
+def partition_count(slices: int, spacing: float, thickness: float | None, resolution: float | None) -> int | None:
+    """Of a 3D scan whose slices are interpolated: Siemens states the share, and others let the slices overlap."""
+    if thickness and thickness > 1.05 * spacing:
+        return whole(slices * spacing / thickness)
+    return whole(slices * resolution) if resolution else None
+
+
+def philips_readout(shift: Any, echoes: Any, megahertz: Any, lines: int) -> dict[str, float | None]:
+    """Philips states no readout time. It is estimated from the shift of fat, at 3.4 ppm, in pixels."""
+    shift, echoes, megahertz = map(positive, (shift, echoes, megahertz))
+    total = shift / (3.4 * megahertz) * echoes / (echoes + 1) if shift and echoes and megahertz else None
+    return {
+        "WaterFatShift": shift,
+        "EstimatedTotalReadoutTime": total,
+        "EstimatedEffectiveEchoSpacing": total and total / max(lines - 1, 1),
+    }
 
 
 def contrast_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
@@ -72,11 +92,11 @@ def variant_names(contrasts: Sequence[Mapping[str, Any]]) -> list[str]:
         return [""] * len(contrasts)
     varying = {name for contrast in contrasts for name in contrast} - set(shared_settings(contrasts))
     letter = "e" if varying <= {"echo", "echo time"} else "c"
-    keys = [[_sortable(contrast.get(name)) for name in sorted(varying)] for contrast in contrasts]
+    keys = [[sortable(contrast.get(name)) for name in sorted(varying)] for contrast in contrasts]
     return [f"{letter}{sorted(keys).index(key) + 1}" for key in keys]
 
 
-def _sortable(setting: Any) -> tuple[float, str]:
+def sortable(setting: Any) -> tuple[float, str]:
     return (setting, "") if isinstance(setting, int | float) else (-math.inf, str(setting))
 
 

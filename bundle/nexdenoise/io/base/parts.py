@@ -2,14 +2,16 @@
 
 import hashlib
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from nexdenoise.io.base.series_kinds import SeriesKind
 from nexdenoise.scan import Acquisition
 
 Item = TypeVar("Item")
@@ -61,7 +63,9 @@ class Part:
     sidecars: tuple[Path, ...] = ()
     patient: str | None = None  # opaque; None where the files do not say
     contrast: Mapping[str, Any] = field(default_factory=dict)  # the settings that repeats must share, where known
-    varies: str | None = None  # what differs between the volumes, if they are known not to be repeats
+    listed: tuple[Mapping[str, Any], ...] = ()  # the settings in which its own volumes differ, for each of them
+    series: SeriesKind | None = None  # what its files mark it as
+    fields: Callable[[], Mapping[str, Any]] = dict  # reads what a result's sidecar keeps, under BIDS's names
     repeat_number: int | None = None  # as names or headers count, to match one component with another
     stated_units: str | None = None  # of phase, from the header
     usual_units: tuple[str, ...] = ()  # of phase, from the vendor's conventions
@@ -69,6 +73,13 @@ class Part:
     is_result: bool = False  # its header says that this program wrote it
     agent: Mapping[str, Any] = field(default_factory=dict)  # what its files say of a contrast agent, if one was given
     acquisitions: tuple[Acquisition, ...] = ()  # one for each volume, or none
+
+
+class Family(NamedTuple):
+    """Equal for the echoes or inversion times of one acquisition."""
+
+    name: str
+    key: object
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,7 @@ class Candidate:
     subject: str
     parts: tuple[Part, ...]
     variant: str = ""  # tells apart the echoes and other contrasts of one acquisition
+    family: Family | None = None
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -86,6 +98,11 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
+
+
+def natural_key(name: str) -> str:
+    """Puts e2 before e10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), name)
 
 
 def size_text(lengths: tuple[float, ...]) -> str:

@@ -15,8 +15,8 @@ _VELOCITY_MAPS = {"VELOCITY", "VELOCITY MAP", "VELOCITY_MAP", "FLOW_ENCODED", "P
 
 
 def vendor_of(manufacturer: object) -> str:
-    match = re.match(r"siemens|philips|ge\b|gehc|gems", str(manufacturer).strip().lower())
-    return "" if not match else "ge" if match[0].startswith("ge") else match[0]
+    match = re.match(r"siemens|philips|ge\b|gehc|gems|canon|toshiba", str(manufacturer).strip().lower())
+    return {"gehc": "ge", "gems": "ge", "toshiba": "canon"}.get(match[0], match[0]) if match else ""
 
 
 def map_kind(image_type: Collection[str], sequence: str, is_phase: bool, vendor: str) -> str | None:

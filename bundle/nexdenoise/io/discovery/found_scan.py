@@ -1,15 +1,17 @@
 """Check that parts make up one scan, and hold them until it is loaded."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.acquisition import agent_difference, contrast_difference
+from nexdenoise.io.base.acquisition import contrast_difference
 from nexdenoise.io.base.guards import check_grid, check_size
 from nexdenoise.io.base.parts import Candidate, Component, Part, size_text
+from nexdenoise.io.base.series_kinds import SeriesKind
+from nexdenoise.io.discovery.contrasts import find_contrasts
 from nexdenoise.io.discovery.loading import RepeatReader
 from nexdenoise.io.formats import FORMATS
 from nexdenoise.options import Options
@@ -25,6 +27,18 @@ class FoundScan:
     first: tuple[Part, ...] = field(repr=False)  # magnitude, real or complex
     second: tuple[Part, ...] = field(repr=False)  # phase or imaginary, if any
     options: Options = field(repr=False)
+    kind: SeriesKind | None = None  # None for repeats of one image
+    contrasts: tuple[int, ...] = field(default=(), repr=False)  # as in Scan
+    members: tuple["FoundScan", ...] = field(default=(), repr=False)  # its echoes or the like, if each has a result
+
+    @property
+    def results(self) -> tuple["FoundScan", ...]:
+        """The scans that get a result each in a folder."""
+        return self.members or (self,)
+
+    @property
+    def result_volumes(self) -> int:
+        return self.repeat_count if self.options.each else max(self.contrasts, default=0) + 1
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -64,16 +78,21 @@ class FoundScan:
 
     @property
     def is_complex(self) -> bool:
-        return self.components != (Component.MAGNITUDE,)
+        return bool(self.second) or self.components == (Component.COMPLEX,)
 
     @property
     def description(self) -> str:
         """For example: 2 complex repeats (real + imaginary), 224×224×168 voxels of 0.714×0.714×0.714 mm."""
-        noun = ("volume" if self.options.each else "repeat") + "s" * (self.repeat_count > 1)
+        noun = ("volume" if self.options.each or self.kind else "repeat") + "s" * (self.repeat_count > 1)
+        values = "complex" if self.is_complex else self.components[0]
+        series = f"{self.kind} series of ".removeprefix(f"{SeriesKind.OTHER} ") if self.kind else ""
+        repeated = (
+            f" in {self.result_volumes} contrasts" if self.kind and self.result_volumes < self.repeat_count else ""
+        )
         stored = f" ({' + '.join(self.components)})" if self.second else ""
         caveat = "" if self.first[0].is_oriented else ", orientation and position assumed"
         return (
-            f"{self.repeat_count} {'complex' if self.is_complex else 'magnitude'} {noun}{stored}, "
+            f"{series}{self.repeat_count} {values} {noun}{stored}{repeated}, "
             f"{size_text(self.shape)} voxels of {size_text(self.spacing)} mm{caveat}"
         )
 
@@ -85,11 +104,26 @@ class FoundScan:
     @property
     def is_long(self) -> bool:
         """Whether its repeats are too many to load at once."""
-        return self.repeat_count > MAX_REPEATS and not self.options.each
+        return self.repeat_count > MAX_REPEATS and not (self.options.each or self.kind)
 
     def load(self) -> Scan:
         (scan,) = self.load_groups(self.repeat_count)
-        return scan
+        return replace(scan, contrasts=self.contrasts)
+
+    def part_of(self, scan: Scan, member: "FoundScan") -> tuple[Scan, int | slice]:
+        """One of `results`, or this scan itself, within the loaded scan, and its index in the denoised series."""
+        before = self.members[: self.members.index(member)] if member in self.members else ()
+        start, first = sum(one.repeat_count for one in before), sum(one.result_volumes for one in before)
+        own = slice(start, start + member.repeat_count)
+        part = replace(
+            scan,
+            name=member.name,
+            repeats=scan.repeats[own],
+            header=scan.header[own],
+            acquisitions=scan.acquisitions[own],
+            contrasts=() if self.options.each else member.contrasts,
+        )
+        return part, slice(first, first + member.result_volumes) if member.kind or self.options.each else first
 
     def load_groups(self, size: int) -> Iterator[Scan]:
         """The repeats in order, at most `size` at a time. No group is kept here once it has been yielded."""
@@ -98,13 +132,13 @@ class FoundScan:
         parts, acquisitions = _by_volume(self.first), self.acquisitions
         for start in range(0, len(parts), size):
             group = slice(start, start + size)
-            headers = tuple(part.header for part in dict.fromkeys(parts[group]))
+            headers = tuple(part.header for part in parts[group])
             yield Scan(
                 reader.read(len(parts[group])), self.affine, self.name, self.sources, headers, acquisitions[group]
             )
 
 
-def assemble(candidate: Candidate, options: Options) -> FoundScan:
+def assemble(candidate: Candidate, options: Options, has_siblings: bool) -> FoundScan:
     _check_one_patient(candidate.parts)
     first, second = _choose_components(candidate.parts, options)
     reference = first[0]
@@ -118,9 +152,9 @@ def assemble(candidate: Candidate, options: Options) -> FoundScan:
             )
     if second:
         _check_partners(first, second)
-    if not options.each:
-        _check_repeats(first)
-    return FoundScan(candidate.name, candidate.subject, first, second, options)
+    return FoundScan(
+        candidate.name, candidate.subject, first, second, options, *find_contrasts(first, options, has_siblings)
+    )
 
 
 def _count(parts: Sequence[Part]) -> int:
@@ -153,6 +187,8 @@ def _choose_components(parts: Sequence[Part], options: Options) -> tuple[tuple[P
                 "parts. Add the missing ones, or give --ignore-phase to use the magnitudes alone."
             )
         return chosen
+    if real and not (magnitude or phase):
+        return real, ()  # a signed image
     for present, missing in ((real, "imaginary part"), (imaginary, "real part"), (phase, "magnitude")):
         if present:
             alternative = ", or give --ignore-phase to use the magnitude alone" if magnitude else ""
@@ -194,18 +230,3 @@ def _check_partners(first: Sequence[Part], second: Sequence[Part]) -> None:
 
 def _by_volume(parts: Sequence[Part]) -> list[Part]:
     return [part for part in parts for _ in range(part.count)]
-
-
-def _check_repeats(parts: Sequence[Part]) -> None:
-    remedy = "Give --each to denoise every volume on its own."
-    stating: dict[frozenset[str], Part] = {}  # files may each state other settings
-    for part in parts:
-        if part.varies:
-            raise Refusal(f"{part.sources[0]}: its volumes are not repeats, as they differ in {part.varies}. {remedy}")
-        for other in stating.values():
-            difference = contrast_difference(other.contrast, part.contrast) or agent_difference(other.agent, part.agent)
-            if difference:
-                raise Refusal(
-                    f"{part.sources[0]}: not a repeat of {other.sources[0]}, as they differ in {difference}. {remedy}"
-                )
-        stating.setdefault(frozenset((*part.contrast, *part.agent)), part)

@@ -9,8 +9,8 @@ from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import agent_difference, contrast_difference
 from nexdenoise.io.base.format import Findings, InputFile
 from nexdenoise.io.base.nex_layout import AVERAGE, NexPlace, nex_places
-from nexdenoise.io.base.parts import Candidate, Component, Part, grouped, opaque_key
-from nexdenoise.io.discovery.image_names import COMPONENT_WORDS, ImageName, parse_name
+from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, opaque_key
+from nexdenoise.io.discovery.image_names import COMPONENT_WORDS, ImageName, family_name, parse_name
 from nexdenoise.io.discovery.sidecar import Sidecar, read_sidecar
 from nexdenoise.io.formats import image_suffix
 from nexdenoise.io.record import read_record
@@ -28,16 +28,19 @@ class _Image:
 
 
 def find_image_scans(files: Sequence[InputFile], options: Options, findings: Findings) -> None:
-    """All named files are one scan. In folders, only files whose names or sidecars say so belong together."""
+    """Named files are one scan, or its echoes. In folders, only names or sidecars make files belong together."""
     places = nex_places(file for file in files if not file.named)
     names = _names(files)
+    named = {names[file].scan for file in files if file.named}
+    is_joined = options.phase or options.imaginary or options.each or options.as_repeats
+    are_echoes = len({family_name(scan) for scan in named}) == 1 and not is_joined
     groups: dict[object, list[InputFile]] = defaultdict(list)
     for file in files:
         place = places.get(file.path)
         if place and place.repeat is None:
             findings.pass_over(file.path, AVERAGE)
         elif file.named:
-            groups["named"].append(file)
+            groups["named", names[file].scan if are_echoes else ""].append(file)
         elif place:
             groups[place.root].append(file)
         else:
@@ -177,7 +180,11 @@ def _candidate(images: list[_Image], place: NexPlace | None) -> Candidate:
         repeated = (*_BIDS_FOLDERS, *stem.split("_")) if first.name.subject else ()
         words = [*(folder for folder in folders if folder not in repeated), stem]
     subject = first.part.patient or opaque_key(folders[0] if folders else stem)
-    return Candidate("_".join(words), subject, tuple(image.part for image in images))
+    name = "_".join(words)
+    family = Family("_".join([*words[:-1], family_name(stem)]), (first.file.path.parent, image_suffix(first.file.path)))
+    return Candidate(
+        name, subject, tuple(image.part for image in images), family=family if family.name != name else None
+    )
 
 
 def _in_repeat_order(images: list[_Image]) -> list[_Image]:

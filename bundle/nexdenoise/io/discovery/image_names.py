@@ -25,6 +25,7 @@ _OTHER_PHASE = re.compile(
     r"(?:^|[_.-])(in|out|of|opp|opposed|arterial|portal|venous|delayed)[_.-]phase$", re.IGNORECASE
 )
 _RUN = re.compile(r"(?:^|_)run-(\d+)(?=_|$)")
+_MEMBER = re.compile(r"(?:^|_)(?:(?:echo|inv)-[^_]+|e\d+)(?=_|$)")
 _NOT_ACQUIRED = {
     r"phasediff": "a phase difference between echoes",
     r"fieldmap(hz)?": "a field map",
@@ -70,6 +71,11 @@ def parse_name(stem: str, neighbours: Container[str] = ()) -> ImageName:
             (what for words, what in _NOT_ACQUIRED.items() if re.fullmatch(words, last_word) and not is_protocol), None
         ),
     )
+
+
+def family_name(name: str) -> str:
+    """Without the echo or the inversion time."""
+    return _MEMBER.sub("", name).strip("_")
 
 
 def _component_word(stem: str, neighbours: Container[str]) -> re.Match[str] | None:

@@ -10,26 +10,27 @@ import numpy as np
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.parts import Component, Part
 from nexdenoise.io.base.phase import PhaseUnit, choose_units
-from nexdenoise.io.discovery.value_checks import check_magnitude, check_signed, finite_range
+from nexdenoise.io.discovery.value_checks import check_image, check_signed, finite_range
 
 _SLAB = 16  # slices transposed at a time; single slices would be written at a cache line a voxel
 
 
 class RepeatReader:
-    """Reads on through magnitudes or complex images alone, or through a pair of components. Each file is read once."""
+    """Reads on through images of one component, or through a pair of components. Each file is read once."""
 
     def __init__(self, first: Sequence[Part], second: Sequence[Part], phase_units: str | None) -> None:
-        self._shape, self._is_magnitude = first[0].grid.shape, first[0].component is Component.MAGNITUDE
+        self._shape, self._component = first[0].grid.shape, first[0].component
         self._first, self._second = (deque(_OpenPart(part) for part in parts) for parts in (first, second))
         self._phase_units = phase_units
 
     def read(self, count: int) -> np.ndarray:
         """The next repeats, as (repeat, x, y, z)."""
-        is_magnitude, is_pair = self._is_magnitude, bool(self._second)
-        repeats = np.empty((count, *self._shape), np.float32 if is_magnitude and not is_pair else np.complex64)
+        is_magnitude, is_pair = self._component is Component.MAGNITUDE, bool(self._second)
+        is_complex = is_pair or self._component is Component.COMPLEX
+        repeats = np.empty((count, *self._shape), np.complex64 if is_complex else np.float32)
         for source, volumes in _filled(self._first, repeats.real if is_pair else repeats):
             if is_magnitude:
-                check_magnitude(source.part, volumes)
+                check_image(source.part, volumes, has_phase=is_pair)
             elif is_pair:
                 check_signed(source.part, volumes)
         for source, volumes in _filled(self._second, repeats.imag) if is_pair else ():

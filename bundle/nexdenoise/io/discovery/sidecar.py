@@ -2,27 +2,33 @@
 
 import json
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.acquisition import contrast_agent, is_2d, positive, unit_vector, whole
-from nexdenoise.io.base.format import PROGRAM, InputFile, beside
+from nexdenoise.io.base.acquisition import contrast_agent, is_2d, partition_count, positive, whole
+from nexdenoise.io.base.bids import acquisition_fields, gradient_axes
+from nexdenoise.io.base.format import InputFile
 from nexdenoise.io.base.guards import reading
-from nexdenoise.io.base.parts import COMPONENT_LETTERS, Component, Grid, Part, opaque_key
+from nexdenoise.io.base.parts import COMPONENT_LETTERS, LPS_TO_RAS, Component, Grid, Part, opaque_key
 from nexdenoise.io.base.phase import is_one_turn, units_named
+from nexdenoise.io.base.series_kinds import SeriesKind, first_kind, marked_kind
 from nexdenoise.io.base.vendor_words import USUAL_PHASE_UNITS, map_kind, map_with_units, vendor_of
+from nexdenoise.io.discovery.sidecar_files import SIDECAR_SUFFIXES, read_json, read_table, sidecars_of
 from nexdenoise.scan import Acquisition
 
-SIDECAR_SUFFIXES = (".json", ".bval", ".bvec")
 _CONTRAST = {
     "EchoTime": "echo time",
     "RepetitionTime": "repetition time",
     "InversionTime": "inversion time",
+    "SpinLockTime": "spin-lock time",
     "FlipAngle": "flip angle",
 }
+_NAMES = ("SequenceName", "PulseSequenceName", "PulseSequenceDetails", "SeriesDescription")
+_MARKING = {"ArterialSpinLabelingType": SeriesKind.ASL, "TaskName": SeriesKind.FMRI, "VolumeTiming": SeriesKind.FMRI}
 
 
 @dataclass(frozen=True)
@@ -35,28 +41,43 @@ class Sidecar:
 
 
 def read_sidecar(image: InputFile, part: Part, named_component: Component | None) -> Sidecar:
-    count = part.count
-    path, bval, bvec = (beside(image.path, image.stem, suffix) for suffix in SIDECAR_SUFFIXES)
-    fields = _read_json(path) if path.is_file() else {}
-    b_values, directions = _read_table(bval, 1, count), _read_table(bvec, 3, count)
-    diffusion_files = tuple(file for file in (bval, bvec) if file.is_file())
-    tables = {name: table for name, table in (("b-value", b_values), ("diffusion direction", directions)) if table.size}
-    diffusion_varies = any(np.ptp(table, axis=0).max() > 0.01 for table in tables.values())
-    diffusion = {} if diffusion_varies else {name: tuple(table[0].round(2).tolist()) for name, table in tables.items()}
+    files, bvals, bvecs = (sidecars_of(image, suffix) for suffix in SIDECAR_SUFFIXES)
+    path = files[-1] if files else image.path
+    fields = {key: value for file in files for key, value in read_json(file).items()}
+    if str(fields.get("Modality", "MR")).upper() in ("CT", "PT", "PET") or image.stem.lower().endswith(("_ct", "_pet")):
+        raise Refusal(
+            f"{image.path}: its name or sidecar marks it as CT or PET, and only MR is denoised. Leave it out."
+        )
+    b_values, directions = (
+        read_table(tables[-1], width, part.count) if tables else np.empty((0, width))
+        for tables, width in ((bvals, 1), (bvecs, 3))
+    )
     with reading(path, "a BIDS sidecar"):
-        image_type = fields.get("ImageType", [])
-        words = [word.upper() for word in (image_type.split("\\") if isinstance(image_type, str) else image_type)]
+        words = _words(fields.get("ImageType", []))
         component = _component(words)
-        settings = {name: _numbers(path, key, fields[key]) for key, name in _CONTRAST.items() if key in fields}
-        varying = [name for name, values in settings.items() if len(values) > 1]
-        varying += ["diffusion weighting"] * diffusion_varies + ["labelling"] * ("ArterialSpinLabelingType" in fields)
+        settings: dict[str, list[Any]] = {
+            name: _numbers(path, key, fields[key]) for key, name in _CONTRAST.items() if key in fields
+        }
+        for name, table in (("b-value", b_values), ("diffusion direction", directions)):
+            if table.size:
+                settings[name] = [tuple(row) if row[1:] else row[0] for row in table.round(2).tolist()]
+        varying = {name: values for name, values in settings.items() if len(set(values)) > 1}
+        listed = {name: values for name, values in varying.items() if len(values) == part.count}
+        kind = first_kind([
+            part.series,
+            _marked_kind(image, fields, words, part.count),
+            SeriesKind.DIFFUSION if (bvals or bvecs) and part.count > 1 else None,
+            SeriesKind.OTHER if len(listed) < len(varying) else None,
+        ])  # fmt: skip
         identity = [fields[key] for key in ("PatientID", "PatientName") if key in fields]
         timed = "AcquisitionTime" in fields
         described = replace(
             part,
-            sidecars=((path,) if fields else ()) + diffusion_files,
-            contrast={name: float(values[0]) for name, values in settings.items() if len(values) == 1} | diffusion,
-            varies=part.varies or (varying[0] if varying and count > 1 else None),
+            sidecars=(*files, *bvals[-1:], *bvecs[-1:]),
+            contrast={name: values[0] for name, values in settings.items() if values and name not in varying},
+            listed=tuple(dict(zip(listed, values, strict=True)) for values in zip(*listed.values(), strict=True)),
+            series=kind,
+            fields=partial(dict, acquisition_fields(fields)),
             patient=opaque_key(*identity) if identity else None,
             stated_units=part.stated_units or units_named(fields.get("Units")),
             usual_units=USUAL_PHASE_UNITS.get(vendor_of(fields.get("Manufacturer", "")), ()),
@@ -72,27 +93,27 @@ def read_sidecar(image: InputFile, part: Part, named_component: Component | None
         )
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    with reading(path, "JSON"):
-        try:
-            fields = json.loads(path.read_bytes())
-        except json.JSONDecodeError as error:
-            raise Refusal(f"{path}: not valid JSON at line {error.lineno} ({error.msg}). Correct it.") from None
-        except UnicodeDecodeError:
-            raise Refusal(f"{path}: not valid JSON, as it is not UTF-8 text. Save it as UTF-8.") from None
-    if not isinstance(fields, dict):
-        raise Refusal(f"{path}: a sidecar must be one JSON object. Correct it.")
-    if fields.get("program") == PROGRAM:
-        return {}
-    return {key: value for key, value in fields.items() if value not in (None, "", "n/a")}
+def _words(value: Any) -> list[str]:
+    return [word.upper() for word in (value.split("\\") if isinstance(value, str) else value)]
 
 
-def _numbers(path: Path, key: str, value: Any) -> np.ndarray:
-    """The distinct values of a setting, which may be listed for each volume."""
+def _numbers(path: Path, key: str, value: Any) -> list[float]:
+    """A setting may be listed for each volume."""
     try:
-        return np.unique(np.array(value, float))
+        return np.array(value, float).ravel().tolist()
     except (TypeError, ValueError):
         raise Refusal(f"{path}: {key} is {json.dumps(value)}, which is not a number. Correct it.") from None
+
+
+def _marked_kind(image: InputFile, fields: dict[str, Any], words: list[str], count: int) -> SeriesKind | None:
+    """Files of one volume each are runs, and so repeats, unless they are named together and hold time points."""
+    suffix = image.stem.partition("_denoised")[0].rpartition("_")[2]
+    names = [*words, suffix, *(fields.get(key, "") for key in _NAMES)]
+    sequence = [word for text in _words(fields.get("ScanningSequence", [])) for word in text.split("_")]
+    kinds = [kind for key, kind in _MARKING.items() if key in fields]
+    if count == 1:
+        return first_kind([*kinds, marked_kind(names, sequence)]) if image.named else None
+    return first_kind([*kinds, marked_kind(names, sequence, bool(contrast_agent(fields)) or "_ce-" in image.stem)])
 
 
 def _component(words: list[str]) -> Component | None:
@@ -117,27 +138,6 @@ def _not_acquired(fields: dict[str, Any], words: list[str], is_phase: bool) -> s
     return map_kind(words, sequence, is_phase, vendor_of(fields.get("Manufacturer", "")))
 
 
-def _read_table(path: Path, width: int, count: int) -> np.ndarray:
-    """(volume, width), whether volumes run across the file, as FSL has them, or down it. Empty if there is none."""
-    if not path.is_file():
-        return np.empty((0, width))
-    with reading(path, "UTF-8 text"):
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    rows = [words for line in lines if (words := line.partition("#")[0].replace(",", " ").split())]
-    try:
-        table = np.array(rows, float, ndmin=2)
-    except ValueError:
-        table = np.empty(0)
-    if width == 3:
-        table[np.isnan(table)] = 0  # some programs give an unweighted volume no direction
-    if table.shape not in ((width, count), (count, width)) or not np.isfinite(table).all():
-        raise Refusal(
-            f"{path}: not {width} row(s) of {count} number(s), one for each volume of its image. "
-            "Correct it, or remove it if the image is not diffusion-weighted."
-        )
-    return table.T if table.shape == (width, count) else table
-
-
 def _acquisitions(
     fields: dict[str, Any], part: Part, b_values: np.ndarray, directions: np.ndarray
 ) -> tuple[Acquisition, ...]:
@@ -145,33 +145,52 @@ def _acquisitions(
         value = fields.get(key)
         return positive(value[volume] if isinstance(value, list) and len(value) == part.count else value)
 
-    # FSL's directions are along the voxel axes, with x reversed where those are right-handed.
-    axes = part.grid.affine[:3, :3] / part.grid.spacing
-    axes[:, 0] *= -np.sign(np.linalg.det(axes))
-    step = part.acquisitions[0].time_step if part.acquisitions else None
+    def direction(volume: int) -> tuple[float, float, float] | None:
+        return tuple((axes @ directions[volume]).tolist()) if directions[volume].any() else None
+
+    axes, matrix = gradient_axes(part.grid.affine), _acquired_matrix(fields, part.grid)
     return tuple(
         Acquisition(
             echo_time=setting("EchoTime", volume),
             inversion_time=setting("InversionTime", volume),
-            b_value=float(b_values[volume, 0]) if b_values.size else None,
-            diffusion_direction=unit_vector(axes @ directions[volume]) if directions.size else None,
-            time_step=step or (setting("RepetitionTime", volume) if part.count > 1 else None),
-            acquired_matrix=_acquired_matrix(fields, part.grid),
+            b_value=float(b_values[volume, 0]) if b_values.size else own.b_value,
+            diffusion_direction=direction(volume) if directions.size else own.diffusion_direction,
+            time_step=own.time_step or (setting("RepetitionTime", volume) if part.count > 1 else None),
+            acquired_matrix=matrix,
             is_2d=is_2d(fields.get("MRAcquisitionType")),
             slice_thickness=setting("SliceThickness", volume),
+            partial_fourier=min(1.0, setting("PartialFourier", volume) or 0) or None,
         )
-        for volume in range(part.count)
+        for volume, own in enumerate(part.acquisitions or (Acquisition(),) * part.count)
     )
 
 
 def _acquired_matrix(fields: dict[str, Any], grid: Grid) -> tuple[int | None, int | None, int | None]:
-    """dcm2niix may reorder the axes of a 3D scan, and later steps may crop or resample it."""
-    is_sliced = is_2d(fields.get("MRAcquisitionType"))
-    in_dicom = fields.get("InPlanePhaseEncodingDirectionDICOM") if is_sliced else None
-    word = str(fields.get("PhaseEncodingDirection") or fields.get("PhaseEncodingAxis") or in_dicom)
-    axis = {"i": 0, "j": 1, "k": 2, "R": 0, "C": 1}.get(word[0])
-    if axis is None or fields.get("ReconMatrixPE", grid.shape[axis]) != grid.shape[axis]:
+    """Later steps may have cropped or resampled the image, and then the header's counts say nothing of it."""
+    readout, phase, through = _encoding_axes(fields, grid)
+    if phase is None or fields.get("ReconMatrixPE", grid.shape[phase]) != grid.shape[phase]:
         return None, None, None
-    lengths = {1 - axis: whole(fields.get("BaseResolution"))} if is_sliced else {}
-    lengths[axis] = whole(fields.get("AcquisitionMatrixPE"))
+    lengths: dict[int | None, int | None] = {phase: whole(fields.get("AcquisitionMatrixPE"))}
+    if readout is not None and through is not None:
+        lengths[readout] = whole(fields.get("BaseResolution"))
+        if is_2d(fields.get("MRAcquisitionType")) is False:
+            stated = (positive(fields.get(key)) for key in ("SliceThickness", "SliceResolution"))
+            lengths[through] = partition_count(grid.shape[through], grid.spacing[through], *stated)
     return lengths.get(0), lengths.get(1), lengths.get(2)
+
+
+def _encoding_axes(fields: dict[str, Any], grid: Grid) -> tuple[int | None, int | None, int | None]:
+    """Of readout, phase and slice. dcm2niix reorders the axes of a 3D scan, but keeps the directions that DICOM had."""
+    is_sliced = is_2d(fields.get("MRAcquisitionType"))
+    phase = {"i": 0, "j": 1, "k": 2}.get(str(fields.get("PhaseEncodingDirection", fields.get("PhaseEncodingAxis")))[0])
+    in_plane = [0, 1] if is_sliced else []
+    if np.shape(orientation := fields.get("ImageOrientationPatientDICOM", ())) == (6,):
+        cosines = np.reshape(orientation, (2, 3)) @ (LPS_TO_RAS @ grid.affine)[:3, :3] / grid.spacing
+        in_plane = np.abs(cosines).argmax(axis=1).tolist()
+    if len(set(in_plane)) < 2:
+        return None, phase, None
+    if (word := str(fields.get("InPlanePhaseEncodingDirectionDICOM"))[:3]) in ("ROW", "COL"):
+        phase = in_plane[word == "COL"]
+    if phase not in in_plane:
+        return None, phase, None
+    return in_plane[phase == in_plane[0]], phase, 3 - sum(in_plane)

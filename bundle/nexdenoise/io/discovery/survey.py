@@ -8,17 +8,19 @@ from pathlib import Path
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.format import Findings, InputFile, PassedOver, Refused
-from nexdenoise.io.base.parts import Candidate, Component, grouped, opaque_key
+from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, natural_key, opaque_key
 from nexdenoise.io.base.phase import PHASE_UNITS
+from nexdenoise.io.discovery.families import join_families
 from nexdenoise.io.discovery.found_scan import FoundScan, assemble
 from nexdenoise.io.discovery.image_files import find_image_scans
 from nexdenoise.io.discovery.walk import entry_point, list_files
 from nexdenoise.io.formats import FORMATS, titles
-from nexdenoise.io.record import read_record, record_path
+from nexdenoise.io.record import read_record, recorded_files
 from nexdenoise.options import DEFAULT_OPTIONS, Options
 from nexdenoise.scan import Scan
 
 _LONGEST_NAME = 150  # bytes; leaves room for suffixes within the 255 that file systems allow
+_UNWEIGHTED = 50  # s/mm²; smaller b-values may come without a direction
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,23 @@ class Survey:
         )
 
     def all_scans(self) -> list[FoundScan]:
-        """For those who cannot go on without a broken scan."""
+        """Each image with its repeats, for training and studies, which cannot go on without a broken scan."""
+        images = [image for scan in self._sound_scans() for image in scan.results]
+        if series := next((image for image in images if image.kind), None):
+            raise Refusal(
+                f"{series.sources[0]}: {series.description}, and only repeats of one image can be used here. "
+                "Leave it out, or give --as-repeats to `nexdenoise finetune` if they are repeats."
+            )
+        return images
+
+    def _sound_scans(self) -> list[FoundScan]:
         self.require_scans()
         if self.refused:
             raise self.refused[0].refusal
         return self.scans
 
     def only_scan(self, remedy: str) -> FoundScan:
-        if len(self.all_scans()) > 1:
+        if len(self._sound_scans()) > 1:
             names = ", ".join(scan.name for scan in self.scans[:3]) + ", …" * (len(self.scans) > 3)
             raise Refusal(f"{self.inputs[0]}: {len(self.scans)} scans were found ({names}). {remedy}")
         return self.scans[0]
@@ -65,14 +76,14 @@ def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Su
     _read_headers(files, options, findings)
     candidates = _without_results(findings, {file.path for file in files if file.named})
     candidates = _join_repeats(candidates, paths, options, findings)
-    scans = []
-    for candidate in _with_unique_names(candidates):
-        with findings.trying(candidate.parts[0].sources[0]):
-            scans.append(assemble(candidate, options))
+    candidates = [
+        image for one in candidates for image in _with_real_apart(_without_trace(one, options, findings), options)
+    ]
+    scans = _assemble_all(_with_unique_names(candidates), options, findings)
     if options.phase_units and scans and not any(Component.PHASE in scan.components for scan in scans):
         raise Refusal(f"{paths[0]}: no phase image is used, so --phase-units has no effect. Name it with --phase.")
     results = findings.results - {path for candidate in candidates for part in candidate.parts for path in part.sources}
-    results |= {record_path(result) for path in results for result in (path, path.parent) if result.name}
+    results |= {file for result in {*results, *(path.parent for path in results)} for file in recorded_files(result)}
     others = [path for path in seen if path not in results]
     return Survey(paths, scans, findings.passed_over, findings.unused_images, findings.refused, others)
 
@@ -81,6 +92,17 @@ def read_scan(paths: Path | Sequence[Path], options: Options = DEFAULT_OPTIONS) 
     """Load the one scan that these files or this folder hold."""
     inputs = [paths] if isinstance(paths, str | Path) else paths
     return find_scans(inputs, options).only_scan("Give the files of one of them.").load()
+
+
+def _assemble_all(candidates: list[Candidate], options: Options, findings: Findings) -> list[FoundScan]:
+    sizes = Counter(candidate.family for candidate in candidates if candidate.family and not options.each)
+    scans = []
+    for candidate in candidates:
+        family = candidate.family if candidate.family and sizes[candidate.family] > 1 else None
+        with findings.trying(candidate.parts[0].sources[0]):
+            scan = assemble(candidate, options, has_siblings=family is not None)
+            scans.append((scan, family and family._replace(name=_safe(family.name) or scan.name)))
+    return join_families(scans)
 
 
 def _entry_points(paths: Sequence[Path]) -> tuple[Path, ...]:
@@ -131,12 +153,14 @@ def _join_repeats(
     def is_repeat(candidate: Candidate) -> bool:
         part = candidate.parts[0]
         is_whole_image = not FORMATS[part.format].is_series or len(part.sources) == 1
-        return options.as_repeats or (part.sources[0] in position and is_whole_image)
+        is_echo = candidate.family and FORMATS[part.format].read_header
+        is_series = part.series and len(candidate.parts) > 1 and not (options.each or options.series)
+        return options.as_repeats or (part.sources[0] in position and is_whole_image and not (is_echo or is_series))
 
     def order(candidate: Candidate) -> tuple[int, str]:
         source = candidate.parts[0].sources[0]
         given = next((position[path] for path in (source, *source.parents) if path in position), 0)
-        return given, re.sub(r"\d+", lambda number: number[0].zfill(12), candidate.name)
+        return given, natural_key(candidate.name)
 
     separate = [candidate for candidate in candidates if not is_repeat(candidate)]
     if any(options.as_repeats or path in position for path, _ in findings.refused):
@@ -146,14 +170,38 @@ def _join_repeats(
     return separate
 
 
+def _without_trace(candidate: Candidate, options: Options, findings: Findings) -> Candidate:
+    """Philips appends the mean of the directions. In a tensor fit, it would pass for an unweighted volume."""
+
+    def is_trace(part: Part) -> bool:
+        first = part.acquisitions[0]
+        return (first.b_value or 0) > _UNWEIGHTED and not first.diffusion_direction
+
+    volumes = [part for part in candidate.parts if FORMATS[part.format].find_scans]
+    traces = set(filter(is_trace, volumes))
+    if options.each or not traces or not any(part.acquisitions[0].diffusion_direction for part in volumes):
+        return candidate
+    findings.leave_unused(min(part.sources[0] for part in traces), "a trace image, calculated from the directions")
+    return replace(candidate, parts=tuple(part for part in candidate.parts if part not in traces))
+
+
+def _with_real_apart(candidate: Candidate, options: Options) -> list[Candidate]:
+    """A real image with just a magnitude beside it, as in phase-sensitive inversion recovery, is a scan of its own."""
+    parts = grouped(candidate.parts, lambda part: part.component)
+    if parts.keys() != {Component.MAGNITUDE, Component.REAL} or options.ignore_phase:
+        return [candidate]
+    family = candidate.family and Family(f"{candidate.family.name}_real", candidate.family.key)
+    variant = f"{candidate.variant}_real".lstrip("_")
+    real = replace(candidate, parts=tuple(parts[Component.REAL]), variant=variant, family=family)
+    return [replace(candidate, parts=tuple(parts[Component.MAGNITUDE])), real]
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w.+-]", "_", name).lstrip(".-").encode()[-_LONGEST_NAME:].decode(errors="ignore")
+
+
 def _with_unique_names(candidates: list[Candidate]) -> list[Candidate]:
-    names = [
-        re.sub(r"[^\w.+-]", "_", f"{candidate.name}_{candidate.variant}" if candidate.variant else candidate.name)
-        .lstrip(".-")
-        .encode()[-_LONGEST_NAME:]
-        .decode(errors="ignore")
-        for candidate in candidates
-    ]
+    names = [_safe(f"{one.name}_{one.variant}" if one.variant else one.name) for one in candidates]
     uses = Counter(name.casefold() for name in names)  # some file systems ignore case
     renamed = []
     for candidate, name in zip(candidates, names, strict=True):

@@ -21,15 +21,19 @@ def finite_range(volumes: np.ndarray) -> tuple[float, float]:
     return low, high
 
 
-def check_magnitude(part: Part, volumes: np.ndarray) -> None:
+def check_image(part: Part, volumes: np.ndarray, has_phase: bool) -> None:
+    """Of an image that is marked as a magnitude, or not at all. One that has no phase may be signed."""
     for volume in volumes:
         some = np.nan_to_num(volume[:, :, :: max(1, volume.shape[2] // 32)], posinf=0, neginf=0)
-        if _has_negative_regions(some):
+        is_signed = _has_negative_regions(some)
+        if is_signed and has_phase:
             raise Refusal(
-                f"{part.sources[0]}: whole regions are negative, so this is not an MR magnitude image (a phase, a real "
-                "part or CT?). Give magnitudes, with --phase for their phase, or real parts with --imaginary."
+                f"{part.sources[0]}: whole regions are negative, so this is not the magnitude that goes with a phase. "
+                "Give magnitudes with --phase for their phase, or real parts with --imaginary."
             )
-        if _is_wrapped_phase(some):
+        if is_signed and _is_hounsfield(some):
+            raise Refusal(f"{part.sources[0]}: air is at -1000, as in CT, and only MR is denoised. Leave it out.")
+        if _is_wrapped_phase(some) or (is_signed and spanning_units(*finite_range(volume[None]))):
             is_from_scanner = FORMATS[part.format].find_scans
             remedy = "Export it with its tags kept" if is_from_scanner else "Give it with --phase beside its magnitude"
             raise Refusal(
@@ -56,6 +60,13 @@ def _has_negative_regions(values: np.ndarray) -> bool:
     values = values[: values.shape[0] // nx * nx, : values.shape[1] // ny * ny]
     means = values.reshape(values.shape[0] // nx, nx, -1, ny, values.shape[2]).mean(axis=(1, 3))
     return bool(np.mean(means < -0.1 * np.percentile(np.abs(values), 99)) > 0.002)
+
+
+def _is_hounsfield(values: np.ndarray) -> bool:
+    air, darker, water = (
+        np.mean((low < values) & (values < high)) for low, high in ((-1050, -950), (-1900, -1100), (-150, 150))
+    )
+    return bool(min(air, water) > 0.03 and darker < 0.01 * air)
 
 
 def _is_wrapped_phase(values: np.ndarray) -> bool:

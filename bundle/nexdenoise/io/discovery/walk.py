@@ -8,7 +8,7 @@ from nexdenoise.errors import Refusal
 from nexdenoise.io.base.format import Findings, Format, InputFile, beside
 from nexdenoise.io.base.guards import damaged, reading
 from nexdenoise.io.base.identity import FileIdentity
-from nexdenoise.io.discovery.sidecar import SIDECAR_SUFFIXES
+from nexdenoise.io.discovery.sidecar_files import SIDECAR_SUFFIXES
 from nexdenoise.io.formats import FORMATS, HEADER_OF_DATA, format_of, image_suffix, stem_of, titles
 
 _RAW_DATA = tuple(suffix for format in FORMATS.values() for suffix in format.raw_suffixes)

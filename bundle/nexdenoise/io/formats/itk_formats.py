@@ -17,6 +17,7 @@ from nexdenoise.io.base.format import Format
 from nexdenoise.io.base.guards import check_grid, check_stored_size, reading
 from nexdenoise.io.base.native import call_apart
 from nexdenoise.io.base.parts import LPS_TO_RAS, Component, Grid, Part
+from nexdenoise.io.base.series_kinds import SeriesKind
 from nexdenoise.scan import Scan
 
 _LONGEST_HEADER = 2**20  # bytes
@@ -62,7 +63,7 @@ def _read_header(name: str, title: str, path: Path) -> Part:
         tuple(dict.fromkeys((path, data_path))),
         partial(_slices, path, title, axes, is_complex),
         name,
-        varies="diffusion weighting" if is_diffusion and channels > 1 else None,
+        series=SeriesKind.DIFFUSION if is_diffusion and channels > 1 else None,
     )
 
 

@@ -47,7 +47,7 @@ def read_header(path: Path) -> Part:
         data_path = Path(image.file_map["image"].filename or path)
         claimed = voxels.offset + nx * ny * nz * count * voxels.dtype.itemsize
         check_stored_size(data_path, claimed, compressed=_is_gzip(data_path))
-        step = positive(header["pixdim"][4], _SECONDS.get(int(header["xyzt_units"]) & 56, 0)) if count > 1 else None
+        step = _time_step(header) if count > 1 else None
     return Part(
         Component.COMPLEX if voxels.dtype.kind == "c" else Component.MAGNITUDE,
         grid,
@@ -73,13 +73,20 @@ def write(scan: Scan, image: np.ndarray, path: Path, provenance: Mapping[str, An
             header[name] = source[name]
     else:
         header.set_xyzt_units("mm")
+        header.set_dim_info(slice=2 if scan.acquisition.is_2d else None)
         header.set_sform(scan.affine, "scanner")
         header.set_qform(scan.affine, "scanner")
         if not np.allclose(header.get_qform(), scan.affine, atol=0.01):
             header["qform_code"] = 0  # a qform cannot hold a sheared stack
+    if image.ndim == 4 and (step := scan.acquisition.time_step) and not _time_step(header):
+        header["pixdim"][4], header["xyzt_units"] = step, header["xyzt_units"] % 8 + 8
     header["descrip"] = PROGRAM  # marks the file as ours, be it a result or a noise map
     with ImageOpener(str(path), "wb") as file:  # nibabel would leave its own open on a full disk
         result.to_stream(file.fobj)
+
+
+def _time_step(header: Any) -> float | None:
+    return positive(header["pixdim"][4], _SECONDS.get(int(header["xyzt_units"]) & 56, 0))
 
 
 def _magic(start: bytes) -> bytes | None:

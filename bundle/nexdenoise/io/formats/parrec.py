@@ -1,5 +1,6 @@
 """Philips PAR/REC. nibabel parses the header and gives the geometry; the rows are sorted and scaled here."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,21 +11,20 @@ import numpy as np
 from nibabel.parrec import PARRECHeader, parse_PAR_header
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.acquisition import is_2d, positive, rounded, time_step, unit_vector, variant_names, whole
+from nexdenoise.io.base.acquisition import rounded, variant_names
 from nexdenoise.io.base.format import Findings, Format, InputFile, beside
 from nexdenoise.io.base.guards import check_grid, check_size, damaged, reading
-from nexdenoise.io.base.parts import Candidate, Component, Grid, Part, grouped, opaque_key
+from nexdenoise.io.base.parts import Candidate, Component, Family, Grid, Part, grouped, opaque_key
 from nexdenoise.io.base.phase import is_one_turn
+from nexdenoise.io.formats.par_parameters import par_acquisition, par_fields, series_kind
 from nexdenoise.options import Options
-from nexdenoise.scan import Acquisition
 
 _COMPONENTS = {0: Component.MAGNITUDE, 1: Component.REAL, 2: Component.IMAGINARY, 3: Component.PHASE}
 _REAL_TIME_COMPONENTS = {16: Component.MAGNITUDE, 17: Component.PHASE}
 _PHASE_CONTRAST_SEQUENCE = 4
-_CONTRAST_COLUMNS = {
-    "echo number": "echo",
+_RESULT_COLUMNS = {"echo number": "echo", "scanning sequence": "sequence"}
+_WEIGHTING_COLUMNS = {
     "cardiac phase number": "cardiac phase",
-    "scanning sequence": "sequence",
     "diffusion b value number": "b-value number",
     "diffusion_b_factor": "b-value",
     "gradient orientation number": "diffusion direction",
@@ -32,7 +32,8 @@ _CONTRAST_COLUMNS = {
 }
 _SETTING_COLUMNS = {"echo_time": "echo time", "image_flip_angle": "flip angle", "Inversion delay": "inversion time"}
 _GEOMETRY_COLUMNS = ("recon resolution", "pixel spacing", "slice thickness", "slice orientation", "image angulation")
-_X_DIRECTION = {1: "RL", 2: "AP", 3: "RL"}  # how its name may begin, for transverse, sagittal and coronal slices
+
+_Settings = tuple[tuple[str, float], ...]
 
 
 @dataclass(frozen=True)
@@ -109,27 +110,22 @@ def _candidates(pars: list[_Par], folders: tuple[str, ...], options: Options, fi
     subject = first.patient or opaque_key(folders[0] if folders else first.path.stem)
     scans = grouped(volumes, lambda volume: () if options.each else volume[0])
     return [
-        Candidate(name, subject, tuple(part for _, part in scan), variant)
-        for variant, scan in zip(variant_names([dict(key) for key in scans]), scans.values(), strict=True)
+        Candidate(name, subject, tuple(part for _, part in scan), variant, Family(name, dict(key).get("sequence")))
+        for variant, (key, scan) in zip(variant_names([dict(key) for key in scans]), scans.items(), strict=True)
     ]
 
 
-def _volumes(par: _Par, findings: Findings) -> list[tuple[tuple[tuple[str, float], ...], Part]]:
-    """Each volume with the contrast that it is of, in the order of contrast and then of dynamic."""
-    columns = [column for column in _CONTRAST_COLUMNS if column in (par.rows.dtype.names or ())]
-
-    def key(row: np.void) -> tuple[tuple[tuple[str, float], ...], int, int]:
-        contrast = tuple((_CONTRAST_COLUMNS[column], float(row[column])) for column in columns)
-        return contrast, int(row["dynamic scan number"]), int(row["image_type_mr"])
-
+def _volumes(par: _Par, findings: Findings) -> list[tuple[_Settings, Part]]:
+    """Each volume with the settings of the result that it goes to, in the order of those and then of acquisition."""
     volumes, maps, grid = [], [], None
-    for (contrast, dynamic, _), listed in sorted(grouped(par.rows, key).items()):
-        rows = np.sort(np.array(listed), order="slice number")
-        if kind := _not_acquired(par, rows):
-            maps.append(kind)
+    kind, fields = series_kind(par.general, par.rows), None
+    for result, weighting, rows in _sorted_volumes(par):
+        if what := _not_acquired(par, rows):
+            maps.append(what)
             continue
         _check_rows(par, rows)
         grid = grid or _grid(par, rows)
+        fields = fields or partial(par_fields, par.general, rows[0])
         component = (_COMPONENTS | _REAL_TIME_COMPONENTS)[int(rows["image_type_mr"][0])]
         settings = {name: rounded(float(rows[column][0])) for column, name in _SETTING_COLUMNS.items()}
         settings["repetition time"] = rounded(float(par.general["repetition_time"][0]))
@@ -141,35 +137,40 @@ def _volumes(par: _Par, findings: Findings) -> list[tuple[tuple[tuple[str, float
             partial(_slices, par.rec, rows),
             PARREC.name,
             patient=par.patient,
-            contrast=dict(contrast) | settings,
-            repeat_number=dynamic,
+            contrast=dict(result + weighting) | settings,
+            series=kind,
+            fields=fields,
+            repeat_number=int(rows["dynamic scan number"][0]),
             stated_units="radians",
-            acquisitions=(_acquisition(par, rows[0]),),
+            acquisitions=(par_acquisition(par.general, par.rows, rows[0], kind),),
         )
-        volumes.append((contrast, part))
-    for kind in dict.fromkeys(maps):
-        findings.leave_unused(par.path, kind)
+        volumes.append((result, part))
+    for what in dict.fromkeys(maps):
+        findings.leave_unused(par.path, what)
     return volumes
 
 
-def _acquisition(par: _Par, row: np.void) -> Acquisition:
-    is_weighted = par.general.get("diffusion") or par.rows["diffusion_b_factor"].any()
-    b_value = float(row["diffusion_b_factor"]) if is_weighted else None
-    posterior, superior, left = row["diffusion"] if b_value and "diffusion" in (row.dtype.names or ()) else (0, 0, 0)
-    readout, phase = par.general.get("scan_resolution", (0, 0))
-    encoded = str(par.general.get("prep_direction", ""))[:1].upper()
-    x, y = (phase, readout) if encoded in _X_DIRECTION.get(int(row["slice orientation"]), "") else (readout, phase)
-    dynamics = np.unique(par.rows["dynamic scan number"], return_index=True)[1]
-    return Acquisition(
-        echo_time=positive(row["echo_time"], 1e-3),
-        inversion_time=positive(row["Inversion delay"], 1e-3),
-        b_value=b_value,
-        diffusion_direction=unit_vector([-left, -posterior, superior]),
-        time_step=time_step(par.rows["dyn_scan_begin_time"][dynamics]),
-        acquired_matrix=(whole(x), whole(y), None) if encoded else (None, None, None),
-        is_2d=is_2d(par.general.get("scan_mode")),
-        slice_thickness=positive(row["slice thickness"]),
-    )
+def _sorted_volumes(par: _Par) -> list[tuple[_Settings, _Settings, np.ndarray]]:
+    """The rows of each volume, with the settings of its result and its weighting."""
+    columns = par.rows.dtype.names or ()
+    # Version 4.0 does not number the diffusion directions, so only their order tells them apart.
+    is_unnumbered = par.general.get("diffusion") and "gradient orientation number" not in columns
+    seen: Counter[object] = Counter()
+    starts: dict[object, int] = {}
+    volumes: dict[tuple[Any, ...], list[np.void]] = {}
+    for row in np.sort(par.rows, order="index in REC file"):
+        result, weighting = (
+            tuple((name, float(row[column])) for column, name in names.items() if column in columns)
+            for names in (_RESULT_COLUMNS, _WEIGHTING_COLUMNS)
+        )
+        dynamic, code = int(row["dynamic scan number"]), int(row["image_type_mr"])
+        if is_unnumbered:
+            seen[place := (result, weighting, dynamic, code, int(row["slice number"]))] += 1
+            weighting += (("diffusion direction", seen[place]),)
+        phase, label = (dict(weighting).get(name, 0) for name in ("cardiac phase", "labelling"))
+        start = starts.setdefault(weighting, len(starts))
+        volumes.setdefault((result, dynamic, phase, label, start, code, weighting), []).append(row)
+    return [(key[0], key[-1], np.sort(np.array(volumes[key]), order="slice number")) for key in sorted(volumes)]
 
 
 def _not_acquired(par: _Par, rows: np.ndarray) -> str | None:

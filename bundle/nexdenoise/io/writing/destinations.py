@@ -5,16 +5,18 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.identity import FileIdentity
+from nexdenoise.io.base.series_kinds import EPI_KINDS, SeriesKind
 from nexdenoise.io.discovery.found_scan import FoundScan
 from nexdenoise.io.discovery.survey import Survey
 from nexdenoise.io.formats import DEFAULT_FORMAT, FORMATS, WRITABLE_FORMATS, image_suffix
-from nexdenoise.io.record import is_whole, read_record, record_path
+from nexdenoise.io.record import companion_path, is_whole, read_record, record_path, recorded_files
+from nexdenoise.io.writing.gradients import gradient_files
 from nexdenoise.io.writing.results import refuse_input, result_format
 
 
@@ -35,7 +37,11 @@ class Output(ABC):
         for target in targets:
             refuse_input(target, self._inputs, self.option)
 
-    def files_of(self, path: Path) -> list[Path]:
+    def targets(self, scan: FoundScan) -> list["Target"]:
+        """In a folder, each echo or inversion time has a file of its own."""
+        return [Target(self, one, self.path_for(one)) for one in ((scan,) if self.is_one_file else scan.results)]
+
+    def files_of(self, path: Path, scan: FoundScan) -> list[Path]:
         """All that is written for `path`."""
         return [path]
 
@@ -44,7 +50,7 @@ class Output(ABC):
         """Where the scan's file goes."""
 
     @abstractmethod
-    def check_free(self, path: Path) -> None:
+    def check_free(self, path: Path, scan: FoundScan) -> None:
         """Refuse what is at `path`, unless it is to be replaced, or is ours and to be compared."""
 
     @abstractmethod
@@ -54,10 +60,17 @@ class Output(ABC):
         """Refuse an existing file unless it is what this run would make. `get_provenance` may load the model."""
 
 
+class Target(NamedTuple):
+    output: Output
+    scan: FoundScan
+    path: Path
+
+
 class Destinations(Output):
     """An output that ends in an image extension is one file; any other is a folder with a result for each scan."""
 
     option, ending = "--output", "_denoised"
+    has_gradients = True
 
     def __init__(self, output: Path, format: str | None, is_complex: bool, overwrite: bool) -> None:
         super().__init__(output, bool(image_suffix(output)), overwrite)
@@ -78,25 +91,39 @@ class Destinations(Output):
         result_format(path, self.is_complex, self.option)
         return path
 
-    def check_free(self, path: Path) -> None:
-        sidecar = record_path(path)
+    def check_free(self, path: Path, scan: FoundScan) -> None:
+        _, *sidecars = self.files_of(path, scan)
         contents = list(path.iterdir()) if path.is_dir() else []
-        self.refuse_inputs((path, sidecar, *contents))
+        self.refuse_inputs((path, *sidecars, *contents))
         is_series = not image_suffix(path)
         is_ours = all(re.fullmatch(r"\d+\.dcm|\.DS_Store", file.name) for file in contents)
-        if sidecar.is_dir() or (path.exists() and (path.is_dir() != is_series or not is_ours)):
+        if any(map(Path.is_dir, sidecars)) or (path.exists() and (path.is_dir() != is_series or not is_ours)):
             raise Refusal(
                 f"{path}: something other than a result is in the way. Move it, or choose another {self.option}."
             )
         if not self.overwrite:
-            is_recorded = read_record(path) is not None
-            if os.path.lexists(path) and (self.is_one_file or not is_recorded):
+            recorded = recorded_files(path)
+            if os.path.lexists(path) and (self.is_one_file or not recorded):
                 raise already_exists(path, option=self.option)
-            if sidecar.exists() and not is_recorded:
-                raise already_exists(sidecar, option=self.option)
+            for sidecar in sidecars:
+                if sidecar.exists() and sidecar not in recorded:
+                    raise already_exists(sidecar, option=self.option)
 
-    def files_of(self, path: Path) -> list[Path]:
-        return [path, record_path(path)]
+    def files_of(self, path: Path, scan: FoundScan) -> list[Path]:
+        gradients = gradient_files(scan.acquisitions, scan.affine) if self.has_gradients and image_suffix(path) else {}
+        return [path, record_path(path), *(companion_path(path, suffix) for suffix in gradients)]
+
+    def remarks(self, scan: FoundScan) -> list[str]:
+        """What users must be told about a new result's files."""
+        remarks = []
+        if FORMATS[scan.format].is_series and _needs_sidecar(scan) and not self.is_one_file and not self.format:
+            remarks.append(
+                "written as NIfTI, as derived DICOM cannot hold all that the analysis of such a series needs. "
+                "Give --format dicom for DICOM."
+            )
+        if scan.kind is SeriesKind.DIFFUSION and ".bvec" not in gradient_files(scan.acquisitions, scan.affine):
+            remarks.append("its files give no diffusion directions that can be relied on, so the result has none.")
+        return remarks
 
     def check_up_to_date(
         self, path: Path, origin: Mapping[str, Any], get_provenance: Callable[[], Mapping[str, Any]]
@@ -112,7 +139,9 @@ class Destinations(Output):
 
     def _suffix(self, scan: FoundScan) -> str:
         own = FORMATS[scan.format]
-        is_able = own.write and (own.holds_complex or not self.is_complex)
+        is_able = (
+            own.write and (own.holds_complex or not self.is_complex) and not (own.is_series and _needs_sidecar(scan))
+        )
         format = FORMATS[self.format] if self.format else own if is_able else DEFAULT_FORMAT
         if format.is_series and format is not own:
             raise Refusal(
@@ -122,11 +151,18 @@ class Destinations(Output):
         return format.written_suffixes[0]
 
 
-def check_apart(paths: Mapping[Output, Path]) -> None:
+def _needs_sidecar(scan: FoundScan) -> bool:
+    """Whether converters need the vendor's private headers for its analysis, which a derived series cannot keep."""
+    return scan.kind in EPI_KINDS
+
+
+def check_apart(targets: Sequence[Target]) -> None:
     """Refuse outputs that would be written to one file, or one inside the other."""
-    files = [(output.option, file) for output, path in paths.items() for file in output.files_of(path)]
-    for (option, file), (other_option, other) in itertools.permutations(files, 2):
-        if option != other_option and _place(other).is_relative_to(_place(file)):
+    files = [
+        (output.option, file, _place(file)) for output, scan, path in targets for file in output.files_of(path, scan)
+    ]
+    for (option, file, place), (other_option, _, other) in itertools.permutations(files, 2):
+        if option != other_option and other.is_relative_to(place):
             raise Refusal(f"{file}: both {option} and {other_option} would write there. Give them different names.")
 
 

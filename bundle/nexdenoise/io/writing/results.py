@@ -1,7 +1,8 @@
 """Write a result and its sidecar, whole or not at all."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ from nexdenoise.io.base.format import Format
 from nexdenoise.io.base.identity import FileIdentity
 from nexdenoise.io.formats import BY_SUFFIX, FORMATS, WRITTEN_SUFFIXES, image_suffix, titles
 from nexdenoise.io.formats.dicom import DICOM
-from nexdenoise.io.record import make_record, record_path
+from nexdenoise.io.record import companion_path, make_record, record_path, recorded_files
 from nexdenoise.io.writing.atomic import atomic_path, unwritable
-from nexdenoise.scan import Scan
+from nexdenoise.io.writing.gradients import gradient_files
+from nexdenoise.scan import Scan, first_repeats
 
 
 def result_format(path: Path, is_complex: bool, option: str = "--output", otherwise: Format = DICOM) -> Format:
@@ -47,22 +49,47 @@ def write_image(scan: Scan, image: np.ndarray, path: Path, provenance: Mapping[s
 
 @contextmanager
 def staged_image(
-    scan: Scan, image: np.ndarray, path: Path, provenance: Mapping[str, Any], option: str = "--output"
+    scan: Scan,
+    image: np.ndarray,
+    path: Path,
+    provenance: Mapping[str, Any],
+    option: str = "--output",
+    with_gradients: bool = True,
 ) -> Iterator[None]:
-    """Write an image and its sidecar under hidden names, which become the real ones if the block raises nothing."""
+    """Write an image and its sidecars under hidden names, which become the real ones if the block raises nothing."""
     format = result_format(path, np.iscomplexobj(image), option)
     assert format.write
     if image.ndim not in (3, 4) or image.shape[-3:] != scan.repeats.shape[1:]:
         raise ValueError(f"expected an image on the scan's grid, {scan.repeats.shape[1:]}, not {image.shape}")
     image = image.astype(np.complex64 if np.iscomplexobj(image) else np.float32, copy=False)
-    # The sidecar lands first, so that a result never exists without one.
-    with atomic_path(path) as image_file, atomic_path(record_path(path)) as record_file:
+    scan = _as_written(scan, len(image) if image.ndim == 4 else 1)
+    gradients = gradient_files(scan.acquisitions, scan.affine) if with_gradients and not format.is_series else {}
+    targets = [path, record_path(path), *(companion_path(path, suffix) for suffix in gradients)]
+    # The result lands last, so that it never exists without the others.
+    with ExitStack() as renames:
+        image_file, record_file, *others = (renames.enter_context(atomic_path(target)) for target in targets)
         inputs = {FileIdentity(source) for source in scan.sources if source.exists()}
-        for target in (path, record_path(path)):
+        for target in targets:
             refuse_input(target, inputs, option)
         format.write(scan, image, image_file, provenance)
-        record_file.write_text(make_record(path, image_file, provenance), encoding="utf-8")
+        companions = dict(zip(gradients, others, strict=True))
+        for suffix, file in companions.items():
+            file.write_text(gradients[suffix], encoding="ascii")
+        record_file.write_text(make_record(path, image_file, provenance, companions), encoding="utf-8")
         yield
+        for stale in set(recorded_files(path)) - set(targets):
+            stale.unlink(missing_ok=True)
+
+
+def _as_written(scan: Scan, count: int) -> Scan:
+    """With a header and an acquisition for each volume of the result: those of its first repeat."""
+    if count == len(scan.repeats):
+        return scan
+    volumes = first_repeats(scan.contrasts) if count > 1 and scan.contrasts else range(count)
+    acquisitions = tuple(replace(scan.acquisitions[index], time_step=None) for index in volumes if scan.acquisitions)
+    return replace(
+        scan, header=scan.header and tuple(scan.header[index] for index in volumes), acquisitions=acquisitions
+    )
 
 
 def refuse_input(target: Path, inputs: set[FileIdentity], option: str) -> None:

@@ -1,9 +1,10 @@
 """One way to look up a frame's attributes, whether its file is classic or enhanced."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydicom import Dataset
+from pydicom import Dataset, dcmread
 from pydicom.datadict import tag_for_keyword
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.multival import MultiValue
@@ -13,6 +14,11 @@ from nexdenoise.io.base.vendor_words import vendor_of
 
 # Functional groups that describe other images or other uses of the values.
 _UNRELATED_GROUPS = {"ReferencedImageSequence", "DerivationImageSequence", "RealWorldValueMappingSequence"}
+XA_SERIES, XA_FRAME = "SIEMENS MR SDS 01", "SIEMENS MR SDI 02"  # the private creators of Siemens's XA software
+
+
+def read_header(path: Path) -> Dataset:
+    return dcmread(path, stop_before_pixels=True, force=True)
 
 
 class Attributes:
@@ -31,6 +37,13 @@ class Attributes:
                 self._groups.update(dict.fromkeys(layer.keys(), layer))
             for groups in (*dataset.get("SharedFunctionalGroupsSequence", []), own):
                 self._add_groups(groups)
+                if self.vendor == "siemens":
+                    self._add_xa_layers(_PrivateElements(groups, self.vendor))
+
+    def _add_xa_layers(self, groups: "_PrivateElements") -> None:
+        for tag, creator in ((0x002110FE, XA_SERIES), (0x002111FE, XA_FRAME)):
+            layers = groups.get("siemens", tag, creator, "SQ") or []
+            self._private_layers += [_PrivateElements(layer, self.vendor) for layer in layers]
 
     def _add_groups(self, groups: Dataset) -> None:
         for element in groups:

@@ -9,13 +9,17 @@ import numpy as np
 from pydicom import Dataset
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.acquisition import AGENT_KEYS, contrast_agent, is_2d, positive, unit_vector, whole
+from nexdenoise.io.base.acquisition import AGENT_KEYS, contrast_agent, positive
 from nexdenoise.io.base.guards import check_size, damaged
 from nexdenoise.io.base.nex_layout import NexPlace
-from nexdenoise.io.base.parts import LPS_TO_RAS, Component, opaque_key
-from nexdenoise.io.formats.dicom import vendors
-from nexdenoise.io.formats.dicom.attributes import Attributes, as_list
+from nexdenoise.io.base.parts import Component, opaque_key
+from nexdenoise.io.base.series_kinds import SeriesKind
+from nexdenoise.io.formats.dicom import epi, vendors
+from nexdenoise.io.formats.dicom.attributes import Attributes
+from nexdenoise.io.formats.dicom.diffusion import weighting
+from nexdenoise.io.formats.dicom.parameters import parameters, series_kind, slice_resolution
 from nexdenoise.io.formats.dicom.pixels import Pixels, locate_pixels
+from nexdenoise.io.formats.dicom.private import ge
 from nexdenoise.scan import Acquisition
 
 
@@ -39,6 +43,7 @@ class Frame:
     spacing: np.ndarray  # between rows, then between columns
     slice_spacing: float | None
     thickness: float | None
+    slice_resolution: float | None  # the share of a 3D scan's slices that was acquired
     planned_slices: int | None
     vendor: str
     component: Component
@@ -46,9 +51,11 @@ class Frame:
     displayed_scale: tuple[float, float]  # slope and intercept
     contrast: dict[str, Any]
     flavour: tuple[str, ...]
-    varies: str | None
+    kind: SeriesKind | None  # of series, if it has several volumes
+    is_mirrored: bool  # stored with its rows in reverse
     repeat: tuple[int, int]  # NEX folder and temporal position; zero where there is none
     acquisition: tuple[int, float]  # number, and seconds since midnight or -1
+    slice_time: float  # seconds, from an origin that the slices of a volume share
     instance: int
     agent: dict[str, str]
     parameters: Acquisition
@@ -112,6 +119,8 @@ def _frame(
     if not math.isfinite(scaling.slope + scaling.intercept) or attributes.get("ModalityLUTSequence"):
         raise damaged(pixels.path, "the header gives no valid linear scaling of its values")
     temporal = attributes.number("TemporalPositionIndex", "TemporalPositionIdentifier")
+    diffusion, agent = weighting(attributes), _agent(attributes)
+    kind = series_kind(attributes, diffusion, bool(agent))
     return Frame(
         series=series,
         series_number=int(attributes.number("SeriesNumber") or 0),
@@ -124,19 +133,22 @@ def _frame(
         spacing=spacing,
         slice_spacing=abs(attributes.number("SpacingBetweenSlices") or 0) or None,
         thickness=abs(attributes.number("SliceThickness") or 0) or None,
+        slice_resolution=slice_resolution(attributes),
         planned_slices=vendors.planned_slices(attributes),
         vendor=attributes.vendor,
         component=component,
         scaling=scaling,
         displayed_scale=vendors.displayed_scale(attributes),
-        contrast=vendors.contrast(attributes),
+        contrast=vendors.contrast(attributes, diffusion),
         flavour=vendors.flavour(attributes),
-        varies=vendors.varying_unseen(attributes),
+        kind=kind,
+        is_mirrored=epi.is_stored_mirrored(attributes),
         repeat=((place and place.repeat) or 0, int(temporal or 0)),
         acquisition=(int(attributes.number("AcquisitionNumber") or 0), _seconds(attributes)),
+        slice_time=_slice_time(attributes),
         instance=int(attributes.dataset.get("InstanceNumber") or 0),
-        agent=_agent(attributes),
-        parameters=_parameters(attributes),
+        agent=agent,
+        parameters=parameters(attributes, diffusion, kind),
     )
 
 
@@ -144,6 +156,12 @@ def _seconds(attributes: Attributes) -> float:
     date_time = attributes.text("FrameAcquisitionDateTime") or attributes.text("AcquisitionDateTime")
     time = (date_time[8:] or attributes.text("AcquisitionTime")).replace(":", "").replace("-", "+").partition("+")[0]
     return int(time[:2]) * 3600 + int(time[2:4]) * 60 + float(time[4:]) if time[:6].isdigit() and time[5:] else -1
+
+
+def _slice_time(attributes: Attributes) -> float:
+    if attributes.vendor == "ge":  # it gives one acquisition time to a whole series
+        return positive(attributes.number("TriggerTime"), 1e-3) or positive(ge(attributes, 0x0021105E, "DS")) or 0.0
+    return _seconds(attributes)
 
 
 def _tiles(mosaic: Frame, attributes: Attributes) -> list[Frame]:
@@ -176,37 +194,8 @@ def _tiles(mosaic: Frame, attributes: Attributes) -> list[Frame]:
     ]
 
 
-def _parameters(attributes: Attributes) -> Acquisition:
-    b_value, gradient = vendors.diffusion(attributes)
-    gradient = None if attributes.vendor == "ge" else gradient  # GE's is in the sequence's axes, not the patient's
-    # The repetition time is a volume's only where one shot makes a slice.
-    is_epi = "EP" in attributes.words("ScanningSequence") or attributes.text("EchoPlanarPulseSequence") == "YES"
-    is_sliced = is_2d(attributes.text("MRAcquisitionType"))
-    partitions = whole(attributes.get("MRAcquisitionPhaseEncodingStepsOutOfPlane")) if is_sliced is False else None
-    return Acquisition(
-        echo_time=positive(attributes.number("EffectiveEchoTime", "EchoTime"), 1e-3),
-        inversion_time=positive(attributes.number("InversionTimes", "InversionTime"), 1e-3),
-        b_value=b_value,
-        diffusion_direction=unit_vector(LPS_TO_RAS[:3, :3] @ gradient) if gradient else None,
-        time_step=positive(attributes.number("RepetitionTime"), 1e-3) if is_epi and is_sliced else None,
-        acquired_matrix=(*_in_plane_matrix(attributes), partitions),
-        is_2d=is_sliced,
-        slice_thickness=positive(attributes.number("SliceThickness")),
-    )
-
-
 def _agent(attributes: Attributes) -> dict[str, str]:
     header = {keyword: attributes.get(keyword) for keyword in AGENT_KEYS}
     if codes := attributes.dataset.get("ContrastBolusAgentSequence"):
         header["ContrastBolusAgent"] = header["ContrastBolusAgent"] or codes[0].get("CodeMeaning")
     return {} if attributes.text("ContrastBolusAgentAdministered") == "NO" else contrast_agent(header)
-
-
-def _in_plane_matrix(attributes: Attributes) -> tuple[int | None, int | None]:
-    """Along a row, then down a column."""
-    readout = attributes.get("MRAcquisitionFrequencyEncodingSteps")
-    phase = attributes.get("MRAcquisitionPhaseEncodingStepsInPlane")
-    if len(matrix := as_list(attributes.get("AcquisitionMatrix"))) == 4:  # readout x and y, then phase x and y
-        return whole(matrix[0] or matrix[2]), whole(matrix[1] or matrix[3])
-    orders = {"ROW": (whole(phase), whole(readout)), "COL": (whole(readout), whole(phase))}
-    return orders.get(attributes.text("InPlanePhaseEncodingDirection")[:3], (None, None))

@@ -13,23 +13,28 @@ from nexdenoise.errors import Refusal
 from nexdenoise.io.base.format import PROGRAM, Findings, InputFile, Refused
 from nexdenoise.io.base.guards import damaged, reading
 from nexdenoise.io.base.nex_layout import AVERAGE, NexPlace, nex_places
-from nexdenoise.io.base.parts import Candidate, Component, Part, grouped, opaque_key
+from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, opaque_key
+from nexdenoise.io.base.series_kinds import first_kind
 from nexdenoise.io.formats.dicom.attributes import as_list
 from nexdenoise.io.formats.dicom.frames import Frame, Series, read_frames, series_of
 from nexdenoise.io.formats.dicom.stacks import (
     Stack,
     are_separate_stacks,
-    by_contrast,
     by_orientation,
+    by_result,
+    by_weighting,
     is_localizer,
     join_parts,
+    shared_type,
 )
-from nexdenoise.io.formats.dicom.volumes import by_position, make_volumes
+from nexdenoise.io.formats.dicom.volumes import by_position, describe_series, make_volumes
 from nexdenoise.options import Options
 
 _MR_IMAGES = {"1.2.840.10008.5.1.4.1.1.4", "1.2.840.10008.5.1.4.1.1.4.1", "1.2.840.10008.5.1.4.1.1.4.4"}
 _SERIES_UID_TAG = 0x0020000E
 _OTHER_IMAGES = ("CT Image", "Positron Emission", "PET Image", "Ultrasound", "X-Ray", "Radiography", "Nuclear Medicine")
+
+_Order = tuple[object, ...]
 
 
 @dataclass
@@ -155,8 +160,8 @@ def _stacks(frames: list[Frame], options: Options, pool: _Pool, findings: Findin
         findings.leave_unused(frames[0].path, reason)
     stacks = []
     for number, group in enumerate(groups, 1):
-        for variant, of_contrast in ({"": group} if options.each else by_contrast(group)).items():
-            stacks.append(Stack(of_contrast, "_".join(filter(None, (f"stack{number}" * (len(groups) > 1), variant)))))
+        for contrast, of_contrast in ({"": group} if options.each else by_result(group)).items():
+            stacks.append(Stack(of_contrast, f"stack{number}" * (len(groups) > 1), contrast))
     return stacks
 
 
@@ -164,19 +169,32 @@ def _candidate(stack: Stack, place: NexPlace | None, options: Options) -> Candid
     frames = stack.frames
     if options.ignore_phase:
         frames = [frame for frame in frames if frame.component is Component.MAGNITUDE] or frames
-    volumes: list[tuple[tuple[object, ...], Part]] = []
-    for variant, of_contrast in by_contrast(frames).items():
-        order: dict[int, tuple[object, ...]] = {}
-        for of_component in grouped(of_contrast, lambda frame: frame.component).values():
-            for rank, part in enumerate(make_volumes(of_component, options.each or options.as_repeats)):
-                # All components of a volume take one key, so that they stay in step.
-                volumes.append((order.setdefault(rank, (*_acquisition_order(part), variant, rank)), part))
+    volumes = [volume for of_result in by_result(frames).values() for volume in _volumes(of_result, options)]
     first = min(frames, key=lambda frame: (frame.series_number, frame.series))
     name = f"s{first.series_number}_{opaque_key(first.series, place and place.root.resolve().name)}"
     parts = tuple(part for _, part in sorted(volumes, key=lambda volume: volume[0]))
-    return Candidate(name, first.series.subject, parts, stack.variant)
+    family = Family(f"{name}_{stack.orientation}".rstrip("_"), shared_type(frames))
+    return Candidate(name, first.series.subject, parts, f"{stack.orientation}_{stack.contrast}".strip("_"), family)
 
 
-def _acquisition_order(part: Part) -> tuple[object, ...]:
+def _volumes(frames: list[Frame], options: Options) -> list[tuple[_Order, Part]]:
+    """Those of one result, each with its place in the order of acquisition."""
+    kind = first_kind(frame.kind for frame in frames)
+    is_in_order = bool(kind or options.each or options.series or options.as_repeats)
+    volumes: list[tuple[_Order, Part]] = []
+    for number, alike in enumerate(by_weighting(frames)):
+        order: dict[int, _Order] = {}
+        for of_component in grouped(alike, lambda frame: frame.component).values():
+            for rank, part in enumerate(make_volumes(of_component, is_in_order)):
+                # All components of a volume take one key, so that they stay in step.
+                volumes.append((order.setdefault(rank, (*_acquisition_order(part), number, rank)), part))
+    described: list[tuple[_Order, Part]] = []
+    for some in grouped(sorted(volumes, key=lambda volume: volume[0]), lambda volume: volume[1].component).values():
+        described += zip((order for order, _ in some), describe_series([part for _, part in some], kind), strict=True)
+    return described
+
+
+def _acquisition_order(part: Part) -> _Order:
     frame = part.header[0]
-    return frame.contrast.get("echo time", 0), frame.repeat, frame.acquisition, frame.instance, frame.index
+    echo, phase = (frame.contrast.get(name, 0) for name in ("echo time", "cardiac phase"))
+    return echo, frame.repeat, phase, frame.acquisition, frame.instance, frame.index

@@ -1,25 +1,38 @@
 """Split a series into stacks of one orientation and contrast, and join the stacks that are parts of one image."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nexdenoise.io.base.acquisition import contrast_difference, shared_settings, variant_names
-from nexdenoise.io.base.parts import Component, grouped
+from nexdenoise.errors import Refusal
+from nexdenoise.io.base.acquisition import contrast_difference, shared_settings, sortable, variant_names
+from nexdenoise.io.base.parts import Component, grouped, natural_key
+from nexdenoise.io.base.series_kinds import WEIGHTINGS, SeriesKind, first_kind
 from nexdenoise.io.formats.dicom.frames import Frame
 from nexdenoise.io.formats.dicom.volumes import by_position
 
 _SAME_TIME = 2.0  # seconds by which the series of one acquisition may differ
 _NEARBY_SERIES = 3
+# Settings that change within a series of this kind, with the weighting, the heartbeat or the delay after labelling.
+_WITHIN: dict[SeriesKind | None, tuple[str, ...]] = {
+    SeriesKind.DIFFUSION: ("sequence", "repetition time"),
+    SeriesKind.ASL: ("sequence", "repetition time", "inversion time"),
+    SeriesKind.CINE: ("repetition time",),
+    SeriesKind.FMRI: ("repetition time",),
+}
+
+_Key = tuple[tuple[str, Any], ...]
 
 
 @dataclass(eq=False)
 class Stack:
     frames: list[Frame]
-    variant: str
+    orientation: str  # names it among the stacks of a series that has several
+    contrast: str
 
     @property
     def components(self) -> set[Component]:
@@ -52,16 +65,54 @@ def are_separate_stacks(groups: list[list[Frame]]) -> bool:
     return same_repeats and apart and min(map(len, places)) > 1
 
 
-def by_contrast(frames: Sequence[Frame]) -> dict[str, list[Frame]]:
-    """Frames by the name of their contrast. A setting that only changes from slice to slice separates nothing."""
+def by_result(frames: Sequence[Frame]) -> dict[str, list[Frame]]:
+    """Frames by the name of their echo, inversion time or image type, each of which has a result of its own.
+
+    A setting that only changes from slice to slice separates nothing.
+    """
+    ignored = {*WEIGHTINGS, *_WITHIN.get(first_kind(frame.kind for frame in frames), ())}
+    settings = {
+        frame: {name: value for name, value in _settings(frame).items() if name not in ignored} for frame in frames
+    }
+    components = [by_position(group) for group in grouped(frames, lambda frame: frame.component).values()]
     varying: set[str] = set()
-    for of_component in grouped(frames, lambda frame: frame.component).values():
-        for place in by_position(of_component):
-            settings = [_settings(frame) for frame in place]
-            varying |= {name for one in settings for name in one} - set(shared_settings(settings))
-    groups = grouped(frames, lambda frame: tuple((name, _settings(frame).get(name)) for name in sorted(varying)))
+    for place in itertools.chain(*components):
+        stated = [settings[frame] for frame in place]
+        varying |= {name for one in stated for name in one} - set(shared_settings(stated))
+    keys = {frame: tuple((name, settings[frame].get(name)) for name in sorted(varying)) for frame in frames}
+    for places in components:
+        _match_by_rank(places, keys)
+    groups = grouped(frames, keys.__getitem__)
     names = variant_names([dict(key) for key in groups])
-    return dict(sorted(zip(names, groups.values(), strict=True), key=lambda item: (len(item[0]), item[0])))
+    return dict(sorted(zip(names, groups.values(), strict=True), key=lambda item: natural_key(item[0])))
+
+
+def _match_by_rank(places: list[list[Frame]], keys: dict[Frame, _Key]) -> None:
+    """Times that follow the heartbeat differ from slice to slice. Each slice's nth then counts as the first's nth."""
+    ranked = [
+        sorted({keys[frame] for frame in place}, key=lambda key: [sortable(value) for _, value in key])
+        for place in places
+    ]
+    fullest = max(ranked, key=len)
+    if all(set(own) <= set(fullest) for own in ranked):
+        return
+    for place, own in zip(places, ranked, strict=True):
+        if len(own) < len(fullest):
+            raise Refusal(
+                f"{place[0].path}: {len(own)} contrast(s) at this slice and {len(fullest)} at another, so an image is "
+                "missing. Export the whole series again."
+            )
+        keys.update({frame: fullest[own.index(keys[frame])] for frame in place})
+
+
+def by_weighting(frames: Sequence[Frame]) -> list[list[Frame]]:
+    """The frames of one result, by their diffusion weighting, labelling and cardiac phase."""
+    return list(grouped(frames, lambda frame: tuple(map(frame.contrast.get, WEIGHTINGS))).values())
+
+
+def shared_type(frames: Sequence[Frame]) -> tuple[object, ...]:
+    """Equal for echoes. Not for images that are calculated from each other, as Dixon's are, and so share noise."""
+    return frames[0].is_mirrored, *(word for word in frames[0].flavour if not re.fullmatch(r"ECHO|(TE)?\d+", word))
 
 
 def join_parts(stacks: list[Stack]) -> list[Stack]:
@@ -79,7 +130,7 @@ def join_parts(stacks: list[Stack]) -> list[Stack]:
 
 
 def _settings(frame: Frame) -> dict[str, Any]:
-    return frame.contrast | {"image type": frame.flavour}
+    return frame.contrast | {"image type": frame.flavour, "polarity": int(frame.is_mirrored)}
 
 
 def _parallel(one: Frame, other: Frame) -> bool:

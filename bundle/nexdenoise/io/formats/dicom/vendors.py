@@ -13,9 +13,12 @@ from nexdenoise.io.base.parts import COMPONENT_LETTERS, Component
 from nexdenoise.io.base.phase import is_one_turn, units_named
 from nexdenoise.io.base.vendor_words import map_kind, map_with_units
 from nexdenoise.io.formats.dicom.attributes import Attributes, as_list
+from nexdenoise.io.formats.dicom.diffusion import Weighting
+from nexdenoise.io.formats.dicom.private import ge, philips, siemens, siemens_image_header, siemens_setting
 
 _GE_COMPONENTS = {0: Component.MAGNITUDE, 1: Component.PHASE, 2: Component.REAL, 3: Component.IMAGINARY}
 _PHILIPS_MAGNITUDES = {"W", "F", "IP", "OP", "SW_M"}  # Dixon and susceptibility-weighted images
+_PHILIPS_COMPONENTS = COMPONENT_LETTERS | {"CR": Component.REAL}  # corrected for the phase, in inversion recovery
 _COMPONENT_WORD = re.compile(r"[MRIP](_.*)?|PHASE[ _]MAP|MAGNITUDE|PHASE|REAL|IMAGINARY|NONE|NORM|FILTERED|MOSAIC")
 
 
@@ -25,21 +28,6 @@ class Scaling:
     intercept: float
     is_philips_precise: bool = False  # Philips's floating-point values, and not those it displays
     phase_units: str | None = None
-
-
-def philips(attributes: Attributes, tag: int, vr: str) -> Any:
-    group, block = tag >> 16, tag >> 8 & 0xFF
-    creator = f"Philips {'MR ' * (group == 0x2005)}Imaging DD {block - 0x0F:03}"
-    return attributes.private("philips", tag, creator, vr)
-
-
-def siemens(attributes: Attributes, tag: int, vr: str) -> Any:
-    return attributes.private("siemens", tag, "SIEMENS CSA HEADER" if tag >> 16 == 0x29 else "SIEMENS MR HEADER", vr)
-
-
-def ge(attributes: Attributes, tag: int, vr: str) -> Any:
-    creator = {0x19: "GEMS_ACQU_01", 0x21: "GEMS_RELA_01", 0x43: "GEMS_PARM_01"}[tag >> 16]
-    return attributes.private("ge", tag, creator, vr)
 
 
 def image_type(attributes: Attributes) -> tuple[str, ...]:
@@ -57,7 +45,7 @@ def components(attributes: Attributes) -> set[Component]:
     philips_type = _philips_type(attributes)
     if philips_type in _PHILIPS_MAGNITUDES:
         return {Component.MAGNITUDE}
-    coded = COMPONENT_LETTERS.get(philips_type) or _GE_COMPONENTS.get(ge(attributes, 0x0043102F, "SS"))
+    coded = _PHILIPS_COMPONENTS.get(philips_type) or _GE_COMPONENTS.get(ge(attributes, 0x0043102F, "SS"))
     if coded and coded is not Component.MAGNITUDE:
         return {coded}
     words = (*image_type(attributes)[2:], *attributes.words("ComplexImageComponent"))
@@ -72,14 +60,14 @@ def not_acquired(attributes: Attributes, is_phase: bool) -> str | None:
     words = (*image_type(attributes), philips_type, *attributes.words("AcquisitionContrast"))
     if kind := map_kind(words, sequence, is_phase, attributes.vendor) or map_with_units(attributes.text("RescaleType")):
         return kind
-    if philips_type and philips_type not in {*COMPONENT_LETTERS, *_PHILIPS_MAGNITUDES}:
+    if philips_type and philips_type not in {*_PHILIPS_COMPONENTS, *_PHILIPS_MAGNITUDES}:
         return "a calculated map"
     if not is_phase:
         return None
     velocities = [*as_list(philips(attributes, 0x2001101A, "FL")), ge(attributes, 0x001910CC, "SS")]
     if any(velocities) or attributes.text("PhaseContrast") == "YES":
         return "a velocity map"
-    if b"gre_field_mapping" in _siemens_setting(attributes, "tSequenceFileName"):
+    if "gre_field_mapping" in siemens_setting(attributes, "tSequenceFileName"):
         return "a phase difference between echoes"
     if "b0map" in str(ge(attributes, 0x0019109C, "LO")).lower():
         return "a field map"
@@ -116,19 +104,18 @@ def scaling(attributes: Attributes, is_phase: bool) -> Scaling:
     return Scaling(slope, intercept, phase_units=units if is_phase else None)
 
 
-def contrast(attributes: Attributes) -> dict[str, Any]:
+def contrast(attributes: Attributes, weighting: Weighting) -> dict[str, Any]:
     """The settings that make a frame another image than its neighbour at the same place, not a repeat of it."""
-    b_value, direction = diffusion(attributes)
     settings = {
         "echo time": attributes.number("EffectiveEchoTime", "EchoTime"),
         "echo": attributes.number("EchoNumbers"),
         "repetition time": attributes.number("RepetitionTime"),
         "inversion time": attributes.number("InversionTimes", "InversionTime"),
         "flip angle": attributes.number("FlipAngle"),
-        "b-value": b_value,
-        "diffusion direction": direction and tuple(round(value, 3) + 0 for value in direction),
+        "b-value": weighting.b_value,
+        "diffusion direction": weighting.stated and tuple(round(value, 3) + 0 for value in weighting.stated),
         "cardiac phase": philips(attributes, 0x20011008, "IS"),
-        "labelling": attributes.text("ASLContext") or philips(attributes, 0x20051429, "CS"),
+        "labelling": labelling(attributes),
         "sequence": attributes.text("SequenceName") or None,
     }
     return {name: rounded(value) for name, value in settings.items() if value is not None}
@@ -140,28 +127,20 @@ def flavour(attributes: Attributes) -> tuple[str, ...]:
     return tuple(sorted(word for word in words if word and not _COMPONENT_WORD.fullmatch(word)))
 
 
-def varying_unseen(attributes: Attributes) -> str | None:
-    """What changes from volume to volume in this kind of series, though no attribute sorts the volumes by it."""
-    is_cine = (attributes.number("CardiacNumberOfImages") or 0) > 1 or "CINE" in image_type(attributes)
-    if is_cine and philips(attributes, 0x20011008, "IS") is None:
-        return "cardiac phase"
-    return "labelling" if "ASL" in image_type(attributes) and "labelling" not in contrast(attributes) else None
+def labelling(attributes: Attributes) -> str | None:
+    """In the words of BIDS."""
+    word = attributes.text("ASLContext") or str(philips(attributes, 0x20051429, "CS") or "")
+    return {"L": "label", "C": "control", "M": "m0scan"}.get(word[:1].upper())
 
 
-def diffusion(attributes: Attributes) -> tuple[float | None, tuple[float, ...] | None]:
-    ge_b = [int(value) % 1_000_000_000 for value in as_list(ge(attributes, 0x00431039, "IS"))[:1]]  # may be offset
-    b_values = [attributes.number("DiffusionBValue"), philips(attributes, 0x20011003, "FL"), *ge_b]
-    b_values.append(siemens(attributes, 0x0019100C, "IS"))
-    b_value = next((float(value) for value in b_values if value is not None), None)
-    if not b_value:
-        return b_value, None
-    directions = (
-        as_list(attributes.get("DiffusionGradientOrientation")),
-        as_list(siemens(attributes, 0x0019100E, "FD")),
-        [philips(attributes, tag, "FL") for tag in (0x200510B0, 0x200510B1, 0x200510B2)],
-        [ge(attributes, tag, "DS") for tag in (0x001910BB, 0x001910BC, 0x001910BD)],
+def scanning_sequence(attributes: Attributes) -> tuple[str, ...]:
+    """As a classic image gives it. An enhanced one says it in other attributes."""
+    echoes = {"SPIN": ("SE",), "GRADIENT": ("GR",)}.get(attributes.text("EchoPulseSequence"), ())
+    features = (("EchoPlanarPulseSequence", "EP"), ("InversionRecovery", "IR"))
+    return attributes.words("ScanningSequence") or (
+        *echoes,
+        *(code for keyword, code in features if attributes.text(keyword) == "YES"),
     )
-    return b_value, next((tuple(map(float, xyz)) for xyz in directions if len(xyz) == 3 and None not in xyz), None)
 
 
 def planned_slices(attributes: Attributes) -> int | None:
@@ -174,30 +153,19 @@ def planned_slices(attributes: Attributes) -> int | None:
         # A 3D scan counts the slices that it discards at the slab's ends as well.
         is_2d = attributes.text("MRAcquisitionType") == "2D"
         return int(count) if is_2d or count == attributes.number("ImagesInAcquisition") else None
-    groups, per_slab = (_siemens_setting(attributes, name) for name in ("sSliceArray.lSize", "sKSpace.lImagesPerSlab"))
+    groups, per_slab = (siemens_setting(attributes, name) for name in ("sSliceArray.lSize", "sKSpace.lImagesPerSlab"))
     if groups.isdigit() and attributes.text("MRAcquisitionType") == "2D":
         return int(groups)
-    return int(per_slab) if groups == b"1" and per_slab.isdigit() else None
+    return int(per_slab) if groups == "1" and per_slab.isdigit() else None
 
 
 def mosaic_layout(attributes: Attributes) -> tuple[int, np.ndarray] | None:
     """The number of tiles in a Siemens mosaic and the direction in which they advance, if the header still has them."""
-    from nibabel.nicom import csareader
-
-    if not (raw := siemens(attributes, 0x00291010, "OB")):
-        return None
-    header = csareader.read(raw)
-    count = csareader.get_n_mosaic(header) or siemens(attributes, 0x0019100A, "US")
-    normal = csareader.get_slice_normal(header)
-    return (int(count), np.array(normal, float)) if count and normal is not None else None
+    header = siemens_image_header(attributes)
+    count = header.get("NumberOfImagesInMosaic", [siemens(attributes, 0x0019100A, "US")])[0]
+    normal = np.array(header.get("SliceNormalVector", []), float)
+    return (int(count), normal) if count and normal.shape == (3,) else None
 
 
 def _philips_type(attributes: Attributes) -> str:
     return str(philips(attributes, 0x20051011, "CS") or "").strip().upper()
-
-
-def _siemens_setting(attributes: Attributes, name: str) -> bytes:
-    """A line of the protocol that Siemens embeds as text."""
-    protocol = siemens(attributes, 0x00291020, "OB") or b""
-    match = re.search(re.escape(name.encode()) + rb"\s*=\s*(\S+)", protocol)
-    return match[1] if match else b""

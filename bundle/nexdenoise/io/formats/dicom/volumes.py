@@ -7,10 +7,12 @@ from functools import partial
 import numpy as np
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.acquisition import shared_settings, time_step
+from nexdenoise.io.base.acquisition import partition_count, shared_settings, time_step
 from nexdenoise.io.base.parts import LPS_TO_RAS, Grid, Part, grouped, size_text
+from nexdenoise.io.base.series_kinds import SeriesKind
 from nexdenoise.io.base.vendor_words import USUAL_PHASE_UNITS
 from nexdenoise.io.formats.dicom import DICOM
+from nexdenoise.io.formats.dicom.fields import series_fields
 from nexdenoise.io.formats.dicom.frames import Frame
 
 _SAME_PLACE = 0.01  # millimetres
@@ -42,8 +44,32 @@ def make_volumes(frames: Sequence[Frame], trust_instance_order: bool) -> list[Pa
         if not trust_instance_order:
             _check_told_apart(places)
         volumes += list(zip(*places, strict=True))
-    step = time_step([volume[0].acquisition[1] for volume in volumes])
-    return [_part(volume, len(volumes), step) for volume in volumes]
+    return [_part(volume, len(volumes)) for volume in volumes]
+
+
+def describe_series(volumes: Sequence[Part], kind: SeriesKind | None) -> list[Part]:
+    """Add what only all the volumes of one result and component show, given them in order."""
+    firsts: list[Frame] = [volume.header[0] for volume in volumes]
+    triggers = [frame.parameters.trigger_time or 0 for frame in firsts]
+    times = triggers if any(triggers) else [frame.acquisition[1] for frame in firsts]
+    step = time_step(times, firsts[0].parameters.time_step)
+    fields = partial(series_fields, *(volume.header for volume in volumes[:2]))
+    has_directions = any("diffusion direction" in frame.contrast for frame in firsts)
+
+    def b_value(frame: Frame) -> float | None:
+        """Some leave it out where it is 0; GE can give the highest shell's there."""
+        is_unweighted = frame.vendor == "ge" and has_directions and "diffusion direction" not in frame.contrast
+        return None if kind is not SeriesKind.DIFFUSION else 0.0 if is_unweighted else frame.parameters.b_value or 0.0
+
+    return [
+        replace(
+            volume,
+            series=kind if len(volumes) > 1 else None,
+            fields=fields,
+            acquisitions=(replace(volume.acquisitions[0], time_step=step, b_value=b_value(frame)),),
+        )
+        for volume, frame in zip(volumes, firsts, strict=True)
+    ]
 
 
 def _check_told_apart(places: list[list[Frame]]) -> None:
@@ -51,20 +77,25 @@ def _check_told_apart(places: list[list[Frame]]) -> None:
         if len({frame.acquisition for frame in place}) < len(place):
             raise Refusal(
                 f"{place[0].path}: {len(place)} images at this slice, and the headers do not say they are repeats. "
-                "Give --as-repeats if they are, or --each to denoise every volume on its own."
+                "Give --as-repeats if they are, or --series if they differ."
             )
 
 
-def _part(frames: Sequence[Frame], volume_count: int, step: float | None) -> Part:
+def _part(frames: Sequence[Frame], volume_count: int) -> Part:
     first = frames[0]
     if other := next((frame for frame in frames if frame.series.patient != first.series.patient), None):
         raise Refusal(f"{other.path}: from another patient than {first.path}. Give each patient a folder of their own.")
     scalings = {(frame.scaling.is_philips_precise, frame.scaling.phase_units) for frame in frames}
     if len(scalings) > 1:
         raise Refusal(f"{first.path}: only some slices of its series have kept their scaling tags. Export it again.")
+    grid, parameters = _grid(frames), first.parameters
+    if parameters.is_2d is False:
+        x, y, z = parameters.acquired_matrix
+        z = partition_count(len(frames), grid.spacing[2], first.thickness, first.slice_resolution) or z
+        parameters = replace(parameters, acquired_matrix=(x, y, z))
     return Part(
         first.component,
-        _grid(frames),
+        grid,
         1,
         tuple(dict.fromkeys(frame.path for frame in frames)),
         partial(_slices, frames),
@@ -72,12 +103,11 @@ def _part(frames: Sequence[Frame], volume_count: int, step: float | None) -> Par
         frames,
         patient=first.series.patient,
         contrast=shared_settings([frame.contrast for frame in frames]) | _value_scale(first),
-        varies=first.varies if volume_count > 1 else None,
         repeat_number=first.repeat[0] or first.repeat[1] or (first.acquisition[0] if volume_count > 1 else None),
         stated_units=first.scaling.phase_units,
         usual_units=USUAL_PHASE_UNITS.get(first.vendor, ()),
         agent=first.agent,
-        acquisitions=(replace(first.parameters, time_step=step or first.parameters.time_step),),
+        acquisitions=(parameters,),
     )
 
 
@@ -132,4 +162,5 @@ def _slices(frames: Sequence[Frame]) -> Iterator[np.ndarray]:
         if decoded != (frame.pixels, frame.index):  # the tiles of a mosaic share a stored frame
             decoded, stored = (frame.pixels, frame.index), frame.pixels.frame(frame.index)
         (top, left), (rows, columns) = frame.tile, frame.shape
-        yield (stored[top : top + rows, left : left + columns] * frame.scaling.slope + frame.scaling.intercept).T
+        plane = stored[top : top + rows, left : left + columns][:: -1 if frame.is_mirrored else 1]
+        yield (plane * frame.scaling.slope + frame.scaling.intercept).T

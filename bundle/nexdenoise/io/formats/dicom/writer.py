@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pydicom
 from pydicom import Dataset
 from pydicom.dataset import FileMetaDataset
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
@@ -19,15 +18,20 @@ from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.format import PROGRAM
 from nexdenoise.io.base.guards import reading
+from nexdenoise.io.base.parts import LPS_TO_RAS, Component
+from nexdenoise.io.base.series_kinds import SeriesKind
 from nexdenoise.io.formats.dicom import vendors
-from nexdenoise.io.formats.dicom.attributes import Attributes
+from nexdenoise.io.formats.dicom.attributes import Attributes, read_header
+from nexdenoise.io.formats.dicom.epi_notes import add_epi_notes
+from nexdenoise.io.formats.dicom.fields import series_fields
 from nexdenoise.io.formats.dicom.frames import Frame
+from nexdenoise.io.formats.dicom.parameters import is_epi
 from nexdenoise.io.formats.dicom.storage import Storage, decimal
-from nexdenoise.scan import Scan
+from nexdenoise.scan import Acquisition, Scan
 
 _SERIES_NUMBER_OFFSET = 10000  # clear of Philips's numbers, which go up in hundreds
 
-# Only what is listed is copied, so nothing stale comes along: no private tag, icon, window or value mapping.
+# Only what is listed is copied, so nothing stale comes along: no private header, icon, window or value mapping.
 _PATIENT_GROUPS = (0x0010, 0x0012)  # the patient, and the record of a trial or of de-identification
 _ALWAYS_PRESENT = """
     PatientName PatientID PatientBirthDate PatientSex StudyDate StudyTime StudyID AccessionNumber
@@ -41,7 +45,7 @@ _COPIED = """
     AcquisitionNumber AcquisitionDate AcquisitionTime ContrastBolusAgent ScanningSequence SequenceVariant SequenceName
     AngioFlag NumberOfAverages ImagingFrequency ImagedNucleus EchoNumbers MagneticFieldStrength SpacingBetweenSlices
     NumberOfPhaseEncodingSteps PercentSampling PercentPhaseFieldOfView PixelBandwidth ReceiveCoilName TransmitCoilName
-    AcquisitionMatrix FlipAngle PhotometricInterpretation BurnedInAnnotation LossyImageCompression
+    AcquisitionMatrix CardiacNumberOfImages FlipAngle PhotometricInterpretation BurnedInAnnotation LossyImageCompression
     LossyImageCompressionRatio LossyImageCompressionMethod
 """
 
@@ -53,16 +57,22 @@ def write_series(scan: Scan, image: np.ndarray, folder: Path, provenance: Mappin
     volumes = image if image.ndim == 4 else image[None]
     if not np.isfinite(volumes).all():
         raise Refusal(f"{scan.sources[0]}: the result has NaNs, which DICOM cannot hold. Give --format nifti.")
-    sources = sources[: len(volumes)]
     slices = [plane for volume in volumes for plane in np.moveaxis(volume, 2, 0)]
     storage = Storage(slices, [frame for frames in sources for frame in frames])
-    shared = _series_attributes(provenance)
-    read_header = lru_cache(maxsize=1)(_read_header)
+    shared = _series_attributes(provenance, sources[0][0].component is Component.REAL and not scan.is_complex)
+    header_of = lru_cache(maxsize=1)(read_header)
     folder.mkdir()
     for number, (volume, frames) in enumerate(zip(volumes, sources, strict=True)):
+        fields = series_fields(frames)
+        slice_times = fields.get("SliceTiming") or [0] * len(frames)
         for z, frame in enumerate(frames):
             with reading(frame.path, "DICOM"):
-                dataset = _from_source(Attributes(read_header(frame.path), frame.index), frame)
+                source = Attributes(header_of(frame.path), frame.index)
+                dataset = _from_source(source, frame)
+                _describe_sequence(dataset, source, scan.acquisitions[number])
+                _describe_time(dataset, source, frame, slice_times[z] if image.ndim == 4 else 0)
+                if is_epi(source) or scan.acquisitions[number].b_value:
+                    add_epi_notes(dataset, source, fields)
             dataset.update(shared)
             dataset.InstanceNumber = number * len(frames) + z + 1
             dataset.SeriesNumber = (sources[0][0].series_number + _SERIES_NUMBER_OFFSET) % 2**31
@@ -72,16 +82,12 @@ def write_series(scan: Scan, image: np.ndarray, folder: Path, provenance: Mappin
             _save(dataset, folder / f"{dataset.InstanceNumber:06}.dcm")
 
 
-def _read_header(path: Path) -> Dataset:
-    return pydicom.dcmread(path, stop_before_pixels=True, force=True)
-
-
-def _series_attributes(provenance: Mapping[str, Any]) -> Dataset:
+def _series_attributes(provenance: Mapping[str, Any], is_real: bool) -> Dataset:
     series, now = Dataset(), datetime.datetime.now()
     series.SOPClassUID = MRImageStorage
     series.Modality = "MR"
     series.SeriesInstanceUID = generate_uid(None)
-    series.ImageType = ["DERIVED", "SECONDARY", "OTHER", "M", "DENOISED"]
+    series.ImageType = ["DERIVED", "SECONDARY", "OTHER", "R" if is_real else "M", "DENOISED"]
     series.SoftwareVersions = f"{PROGRAM} {provenance.get('version', '')}".strip()
     series.DerivationDescription = f"Denoised by {PROGRAM}, for research only. {json.dumps(provenance)}"[:1024]
     series.SeriesDate = series.ContentDate = now.strftime("%Y%m%d")
@@ -106,7 +112,6 @@ def _from_source(source: Attributes, frame: Frame) -> Dataset:
     dataset.ImagePositionPatient = [decimal(value) for value in frame.position]
     dataset.ImageOrientationPatient = [decimal(value) for value in frame.orientation.ravel()]
     dataset.PixelSpacing = [decimal(value) for value in frame.spacing]
-    _describe_sequence(dataset, source)
     if source.get("SOPInstanceUID") and source.get("SOPClassUID"):
         reference = Dataset()
         reference.ReferencedSOPClassUID = source.dataset.SOPClassUID
@@ -117,30 +122,37 @@ def _from_source(source: Attributes, frame: Frame) -> Dataset:
     return dataset
 
 
-def _describe_sequence(dataset: Dataset, source: Attributes) -> None:
+def _describe_sequence(dataset: Dataset, source: Attributes, acquisition: Acquisition) -> None:
     """What a classic image must say of its sequence, which an enhanced one says in other attributes."""
     if (echo_time := source.number("EffectiveEchoTime")) is not None:
         dataset.EchoTime = decimal(echo_time)
-    if not dataset.get("ScanningSequence"):
-        echoes = {"SPIN": ["SE"], "GRADIENT": ["GR"]}.get(source.text("EchoPulseSequence"), ["RM"])
-        features = (("EchoPlanarPulseSequence", "EP"), ("InversionRecovery", "IR"))
-        dataset.ScanningSequence = echoes + [code for keyword, code in features if source.text(keyword) == "YES"]
+    dataset.ScanningSequence = list(vendors.scanning_sequence(source) or ["RM"])
     if not dataset.get("SequenceVariant"):
         dataset.SequenceVariant = "NONE"
-    if "IR" in dataset.ScanningSequence:
-        inversion_time = source.number("InversionTimes", "InversionTime")
+    inversion_time = source.number("InversionTimes", "InversionTime")
+    if inversion_time or "IR" in dataset.ScanningSequence:
         dataset.InversionTime = None if inversion_time is None else decimal(inversion_time)
-    if {"CG", "PPG"} & set(source.words("ScanOptions")):
-        dataset.TriggerTime = source.get("TriggerTime")
     if (direction := source.text("InPlanePhaseEncodingDirection")[:3]) in ("ROW", "COL"):
         dataset.InPlanePhaseEncodingDirection = direction
+    if not dataset.get("SequenceName") and (name := source.text("PulseSequenceName")):
+        dataset.SequenceName = name
     if source.is_enhanced and not dataset.get("Laterality"):
         dataset.ImageLaterality = source.get("FrameLaterality")
-    b_value, gradient = vendors.diffusion(source)
-    if b_value:
+    if (b_value := acquisition.b_value) is not None:
         dataset.DiffusionBValue = b_value
-        if gradient and source.vendor != "ge":  # GE gives it in the image's axes, not the patient's
-            dataset.DiffusionGradientOrientation = list(gradient)
+        if gradient := acquisition.diffusion_direction:
+            dataset.DiffusionGradientOrientation = (LPS_TO_RAS[:3, :3] @ gradient).tolist()
+
+
+def _describe_time(dataset: Dataset, source: Attributes, frame: Frame, slice_time: float) -> None:
+    """Converters take the time step and the slice timing from these."""
+    if (seconds := frame.acquisition[1]) >= 0:
+        seconds += slice_time if "MOSAIC" in source.words("ImageType") else 0
+        dataset.AcquisitionTime = (datetime.datetime.min + datetime.timedelta(seconds=seconds)).strftime("%H%M%S.%f")
+    trigger = source.number("NominalCardiacTriggerDelayTime", "TriggerTime")
+    is_gated = frame.kind is SeriesKind.CINE or {"CG", "PPG"} & set(source.words("ScanOptions"))
+    if is_gated or (trigger and source.vendor == "ge"):  # GE gives each slice's time in it
+        dataset.TriggerTime = None if trigger is None else decimal(trigger)
 
 
 def _save(dataset: Dataset, path: Path) -> None:

@@ -1,0 +1,64 @@
+"""Find and parse the JSON, bval and bvec files of an image."""
+
+import glob
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nexdenoise.errors import Refusal
+from nexdenoise.io.base.bids import GRADIENT_SUFFIXES
+from nexdenoise.io.base.format import InputFile, beside
+from nexdenoise.io.base.guards import reading
+from nexdenoise.io.formats import BY_SUFFIX
+
+SIDECAR_SUFFIXES = (".json", *GRADIENT_SUFFIXES)
+_BIDS_DEPTH = 4  # the data type's folder, the session's, the subject's and the data set's
+
+
+def sidecars_of(image: InputFile, suffix: str) -> list[Path]:
+    """Those that it inherits by the rule of BIDS, from the most general on, and then its own."""
+    *entities, kind = image.stem.split("_")
+    folders = image.path.absolute().parents[:_BIDS_DEPTH] if image.stem.startswith("sub-") else ()
+    root = next((depth for depth, folder in enumerate(folders) if (folder / "dataset_description.json").is_file()), 0)
+    inherited = []
+    for folder in reversed(folders[: root + 1]):
+        for path in sorted(folder.glob(f"*{glob.escape(kind)}{suffix}"), key=lambda path: len(path.name)):
+            *own_entities, own_kind = path.stem.split("_")
+            applies = own_kind == kind and set(own_entities) <= set(entities) and path.stem != image.stem
+            if applies and not any(path.with_suffix(extension).exists() for extension in BY_SUFFIX):
+                inherited.append(path)
+    return [path for path in (*inherited, beside(image.path, image.stem, suffix)) if path.is_file()]
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path, "JSON"):
+        try:
+            fields = json.loads(path.read_bytes())
+        except json.JSONDecodeError as error:
+            raise Refusal(f"{path}: not valid JSON at line {error.lineno} ({error.msg}). Correct it.") from None
+        except UnicodeDecodeError:
+            raise Refusal(f"{path}: not valid JSON, as it is not UTF-8 text. Save it as UTF-8.") from None
+    if not isinstance(fields, dict):
+        raise Refusal(f"{path}: a sidecar must be one JSON object. Correct it.")
+    return {key: value for key, value in fields.items() if value not in (None, "", "n/a")}
+
+
+def read_table(path: Path, width: int, count: int) -> np.ndarray:
+    """(volume, width), whether volumes run across the file, as FSL has them, or down it."""
+    with reading(path, "UTF-8 text"):
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    rows = [words for line in lines if (words := line.partition("#")[0].replace(",", " ").split())]
+    try:
+        table = np.array(rows, float, ndmin=2)
+    except ValueError:
+        table = np.empty(0)
+    if width == 3:
+        table[np.isnan(table)] = 0  # some programs give an unweighted volume no direction
+    if table.shape not in ((width, count), (count, width)) or not np.isfinite(table).all():
+        raise Refusal(
+            f"{path}: not {width} row(s) of {count} number(s), one for each volume of its image. "
+            "Correct it, or remove it if the image is not diffusion-weighted."
+        )
+    return table.T if table.shape == (width, count) else table

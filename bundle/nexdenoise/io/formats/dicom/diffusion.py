@@ -1,0 +1,81 @@
+"""A frame's diffusion weighting, with its direction in the patient's axes."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nexdenoise.io.formats.dicom.attributes import Attributes, as_list
+from nexdenoise.io.formats.dicom.private import ge, philips, siemens, siemens_image_header
+
+_NUMBER = r"\s*(-?\d+(?:\.\d*)?)\s*"
+_CANON_COMMENT = re.compile(rf"b={_NUMBER}(?:\({_NUMBER},{_NUMBER},{_NUMBER}\))?")
+# From GE's axes to a row, a column and the normal, for sagittal, coronal and axial slices. As dcm2niix has them.
+_SIGNS = ((1, 1, -1), (-1, 1, 1), (-1, -1, 1))
+
+Vector = tuple[float, ...]
+
+
+class Weighting(NamedTuple):
+    b_value: float | None = None
+    stated: Vector | None = None  # the direction, in the vendor's own axes
+    direction: Vector | None = None  # in LPS, where that can be told
+
+
+def weighting(attributes: Attributes) -> Weighting:
+    b_value = _b_value(attributes)
+    if b_value is None and attributes.text("SequenceName").lstrip("*").startswith("ep_b"):
+        header = siemens_image_header(attributes)  # older Siemens files say it only here
+        stated = _vector(header.get("DiffusionGradientDirection", []))
+        return Weighting(float(header["B_value"][0]), stated, stated) if "B_value" in header else Weighting()
+    if not b_value:
+        return Weighting(b_value)
+    if own := _in_sequence_axes(attributes):
+        length = float(np.linalg.norm(own))  # a shorter vector stands for a lower shell
+        return Weighting(round(b_value * length**2) if length < 0.97 else b_value, own, _to_patient(attributes, own))
+    stated = (
+        _vector(as_list(attributes.get("DiffusionGradientOrientation")))
+        or _vector(as_list(siemens(attributes, 0x0019100E, "FD")))
+        or _vector([philips(attributes, tag, "FL") for tag in (0x200510B0, 0x200510B1, 0x200510B2)])
+    )
+    return Weighting(b_value, stated, stated)
+
+
+def _b_value(attributes: Attributes) -> float | None:
+    of_ge = [int(value) % 1_000_000_000 for value in as_list(ge(attributes, 0x00431039, "IS"))[:1]]  # may be offset
+    of_canon = comment.groups()[:1] if (comment := canon_comment(attributes)) else ()
+    values = [attributes.number("DiffusionBValue"), philips(attributes, 0x20011003, "FL"), *of_ge, *of_canon]
+    return next((float(value) for value in (*values, siemens(attributes, 0x0019100C, "IS")) if value is not None), None)
+
+
+def _vector(values: Iterable[Any]) -> Vector | None:
+    numbers = tuple(float(value) for value in values if value is not None)
+    return numbers if len(numbers) == 3 and np.linalg.norm(numbers) > 0.03 else None
+
+
+def canon_comment(attributes: Attributes) -> re.Match[str] | None:
+    """As in b=1500(0.445,0.000,0.895), where its classic images have no other direction."""
+    is_needed = attributes.vendor == "canon" and not attributes.get("DiffusionGradientOrientation")
+    return _CANON_COMMENT.search(attributes.text("ImageComments")) if is_needed else None
+
+
+def _in_sequence_axes(attributes: Attributes) -> Vector | None:
+    """GE's direction, or Canon's in GE's order."""
+    if comment := canon_comment(attributes):
+        return _vector(comment.group(3, 2, 4))
+    return _vector([ge(attributes, tag, "DS") for tag in (0x001910BB, 0x001910BC, 0x001910BD)])
+
+
+def _to_patient(attributes: Attributes, vector: Vector) -> Vector | None:
+    """How those axes lie is known only for a patient who lies head first and supine."""
+    encoded, orientation = (
+        attributes.text("InPlanePhaseEncodingDirection")[:3],
+        attributes.vector("ImageOrientationPatient", 6),
+    )
+    if attributes.text("PatientPosition") != "HFS" or encoded not in ("ROW", "COL") or orientation is None:
+        return None
+    axes = np.array([*orientation.reshape(2, 3), np.cross(*orientation.reshape(2, 3))])
+    x, y, z = vector
+    turned = (x, y, z) if encoded == "COL" else (y, -x, z)
+    return tuple((np.multiply(turned, _SIGNS[np.abs(axes[2]).argmax()]) @ axes).tolist())

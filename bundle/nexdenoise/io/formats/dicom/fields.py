@@ -1,0 +1,88 @@
+"""What a series' headers say of its acquisition, under the names that BIDS gives, and on the scan's axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nexdenoise.io.base.acquisition import positive
+from nexdenoise.io.base.guards import reading
+from nexdenoise.io.formats.dicom import epi, vendors
+from nexdenoise.io.formats.dicom.attributes import Attributes, as_list, read_header
+from nexdenoise.io.formats.dicom.frames import Frame
+from nexdenoise.io.formats.dicom.parameters import is_epi
+from nexdenoise.io.formats.dicom.private import ge, siemens_setting
+
+_MAKERS = {"siemens": "Siemens", "philips": "Philips", "ge": "GE", "canon": "Canon"}
+_TEXTS = ("Modality", "MRAcquisitionType", "SequenceName", "PulseSequenceName", "ReceiveCoilName")
+_NUMBERS = """
+    MagneticFieldStrength ImagingFrequency SliceThickness SpacingBetweenSlices FlipAngle EchoTrainLength
+    PixelBandwidth PercentSampling ParallelReductionFactorInPlane
+"""
+
+
+def series_fields(frames: Sequence[Frame], later: Sequence[Frame] = ()) -> dict[str, Any]:
+    """From the frames of one volume, and perhaps of the next."""
+    first = frames[0]
+    with reading(first.path, "DICOM"):
+        attributes = Attributes(read_header(first.path), first.index)
+        fields: dict[str, Any] = {keyword: attributes.text(keyword) for keyword in _TEXTS}
+        fields |= {keyword: positive(attributes.number(keyword)) for keyword in _NUMBERS.split()}
+        fields |= {
+            "Manufacturer": _MAKERS.get(first.vendor) or attributes.text("Manufacturer"),
+            "ManufacturersModelName": attributes.text("ManufacturerModelName"),
+            "ScanningSequence": "\\".join(vendors.scanning_sequence(attributes)),
+            "RepetitionTime": positive(attributes.number("RepetitionTime"), 1e-3),
+            "PartialFourier": first.parameters.partial_fourier,
+        }
+        fields |= _acceleration(attributes) | _phase_encoding(attributes, first)
+        if first.parameters.is_2d and is_epi(attributes):
+            own, other = _slice_timing(frames), _slice_timing(later or frames)
+            # Some multiband sequences time the slices of their first volume as if they had one band.
+            fields["SliceTiming"] = own if own and max(own) < 1.1 * max(other or own) else other
+    if len(set(times := [frame.parameters.inversion_time for frame in frames])) > 1:
+        fields["SliceInversionTimes"] = times
+    return {name: float(f"{value:.7g}") if isinstance(value, float) else value for name, value in fields.items()}
+
+
+def _acceleration(attributes: Attributes) -> dict[str, Any]:
+    shares, bands = as_list(ge(attributes, 0x00431083, "DS")), as_list(ge(attributes, 0x004310B6, "LO"))
+    in_plane = (
+        round(1 / float(shares[0]), 3)
+        if shares and positive(shares[0])
+        else siemens_setting(attributes, "sPat.lAccelFactPE")
+    )
+    factors = {
+        "ParallelReductionFactorInPlane": positive(in_plane),
+        "MultibandAccelerationFactor": positive(
+            bands[0] if bands else siemens_setting(attributes, "sSliceAcceleration.lMultiBandFactor")
+        ),
+    }
+    return {name: factor for name, factor in factors.items() if factor and factor > 1}
+
+
+def _phase_encoding(attributes: Attributes, frame: Frame) -> dict[str, Any]:
+    axis = {"ROW": 0, "COL": 1}.get(attributes.text("InPlanePhaseEncodingDirection")[:3])
+    if axis is None:
+        return {}
+    forwards, acquired, lines = (
+        epi.is_encoded_forwards(attributes),
+        frame.parameters.acquired_matrix[axis],
+        frame.shape[1 - axis],
+    )
+    name = "PhaseEncodingAxis" if forwards is None else "PhaseEncodingDirection"
+    fields = {name: "ij"[axis] + "-" * (forwards is False), "AcquisitionMatrixPE": acquired, "ReconMatrixPE": lines}
+    return fields | (epi.readout(attributes, acquired, lines) if is_epi(attributes) else {})
+
+
+def _slice_timing(frames: Sequence[Frame]) -> list[float] | None:
+    """None where the headers give one time to all slices, or times that do not fit into a volume."""
+    attributes = Attributes(read_header(frames[0].path), frames[0].index)
+    if "MOSAIC" in attributes.words("ImageType"):
+        tiles = sorted(frame.tile for frame in frames)
+        by_tile = epi.mosaic_times(attributes, len(frames))
+        times = np.array([by_tile[tiles.index(frame.tile)] for frame in frames] if by_tile else [0])
+    else:
+        times = np.array([frame.slice_time for frame in frames])
+    times -= times.min()
+    return times.round(6).tolist() if 0 < times.max() < (frames[0].parameters.time_step or 0) else None
