@@ -132,7 +132,6 @@ def test_a_mosaic_is_cut_into_slices_in_either_direction(tmp_path, direction):
     [
         {"EchoTime": 60},
         {"InversionTime": 700},
-        {"DiffusionBValue": 800.0},
         {"ImageType": ["ORIGINAL", "PRIMARY", "M", "WATER"]},
     ],
 )

@@ -90,3 +90,27 @@ def test_they_are_known_by_their_content(tmp_path, saved, name):
     scan = read_scan(save_nifti(tmp_path / "a.nii", STORED))
     write_image(scan, scan.repeats, tmp_path / saved, {})
     np.testing.assert_array_equal(read_scan((tmp_path / saved).rename(tmp_path / name)).repeats, STORED)
+
+
+def test_the_gradients_of_a_diffusion_nrrd_are_read_in_its_measurement_frame(tmp_path):
+    header = """NRRD0005
+type: float
+dimension: 4
+space: left-posterior-superior
+sizes: 3 2 2 2
+kinds: list domain domain domain
+space directions: none (1,0,0) (0,1,0) (0,0,1)
+space origin: (0,0,0)
+measurement frame: (0,1,0) (0,0,1) (1,0,0)
+endian: little
+encoding: raw
+modality:=DWMRI
+DWMRI_b-value:=1000
+DWMRI_gradient_0000:=0 0 0
+DWMRI_gradient_0001:=1 0 0
+DWMRI_gradient_0002:=0 0.5 0
+
+"""
+    (tmp_path / "a.nrrd").write_bytes(header.encode() + np.ones(24, "<f4").tobytes())
+    weightings = [(one.b_value, one.diffusion_direction) for one in read_scan(tmp_path).acquisitions]
+    assert weightings == [(0, None), (1000, (0, -1, 0)), (250, (0, 0, 1))]

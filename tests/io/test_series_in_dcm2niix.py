@@ -15,6 +15,7 @@ import pytest
 from stand_ins import Average
 
 from nexdenoise.batch import denoise_files
+from nexdenoise.io import read_scan
 
 from .synthetic import TO_LPS, _csa_header, affine, assert_same_in_space, classic, levels, mosaics, save_dicom
 from .test_other_programs import program
@@ -113,6 +114,8 @@ def test_made_diffusion(tmp_path, vendor, plane, encoded):
     save_dicom(tmp_path / "in", diffusion(vendor, plane, encoded))
     encoding = ["phase encoding", "TotalReadoutTime"] * (vendor in ("siemens", "ge"))
     assert_kept(tmp_path / "in", tmp_path, ["directions", *encoding, *["slice timing"] * (vendor == "siemens")])
+    for ours, source in zip(*(read_scan(tmp_path / name).acquisitions for name in ("dicom", "in")), strict=True):
+        assert (ours.b_value, ours.diffusion_direction) == (source.b_value, pytest.approx(source.diffusion_direction))
 
 
 @pytest.mark.parametrize(("flags", "view_order"), [(0, 1), (0, 2), (4, 1), (4, 2)])

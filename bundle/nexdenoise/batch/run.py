@@ -89,7 +89,7 @@ class Run:
         """Remove the locks and partial files that a killed worker left of this scan."""
         for output in self.outputs:
             with suppress(Refusal):  # then it has no path, and nothing was written
-                for file in output.files_of(output.path_for(scan)):
+                for file in (file for one in output.targets(scan) for file in output.files_of(one.path, one.scan)):
                     with suppress(OSError), atomic_path(file):
                         pass  # entering clears them, and leaving finds nothing to rename
 

@@ -39,7 +39,7 @@ class FileEvaluator:
             )
             for path, reason in summary.unused_images:
                 _log.warning("Passed over %s: %s", path, reason)
-            results += [result.path for result in summary.results]
+            results += [path for finished in summary.results for path in finished.results]
             refusals += [str(refused.refusal) for refused in summary.refused]
         if refusals:
             raise Refusal("\n".join(refusals))
@@ -47,4 +47,9 @@ class FileEvaluator:
 
 
 def _report(result: FinishedScan) -> None:
-    _log.info("%s %s (%s).", "Wrote" if result.is_new else "Kept", result.path, result.scan.description)
+    _log.info(
+        "%s %s (%s).",
+        "Wrote" if result.is_new else "Kept",
+        ", ".join(map(str, result.results)),
+        result.scan.description,
+    )

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from nexdenoise.errors import Refusal
+from nexdenoise.io.base.acquisition import unit_vector
 from nexdenoise.io.base.format import Format
 from nexdenoise.io.base.guards import check_grid, check_stored_size, reading
 from nexdenoise.io.base.native import call_apart
 from nexdenoise.io.base.parts import LPS_TO_RAS, Component, Grid, Part
 from nexdenoise.io.base.series_kinds import SeriesKind
-from nexdenoise.scan import Scan
+from nexdenoise.scan import Acquisition, Scan
 
 _LONGEST_HEADER = 2**20  # bytes
 _DATA_FILE = re.compile(rb"^(?:data ?file:|ElementDataFile\s*=)\s*(.*?)\s*$", re.MULTILINE)
@@ -64,6 +65,25 @@ def _read_header(name: str, title: str, path: Path) -> Part:
         partial(_slices, path, title, axes, is_complex),
         name,
         series=SeriesKind.DIFFUSION if is_diffusion and channels > 1 else None,
+        acquisitions=_weightings(path, volumes * channels) if is_diffusion else (),
+    )
+
+
+def _weightings(path: Path, count: int) -> tuple[Acquisition, ...]:
+    """By NA-MIC's convention: the longest gradient has the stated b-value, and all are in the measurement frame."""
+    with path.open("rb") as file:
+        text = re.split(rb"\r?\n\r?\n", file.read(_LONGEST_HEADER), maxsplit=1)[0].decode("latin-1")
+    fields = dict(re.findall(r"^([^:\n]+):=? *(.*?)\s*$", text, re.MULTILINE))
+    keys, space = [f"DWMRI_gradient_{index:04}" for index in range(count)], fields.get("space", "").upper()
+    if not {*keys, "DWMRI_b-value"} <= fields.keys():
+        return ()
+    frame = np.array(re.findall(r"[^\s(),]+", fields.get("measurement frame", "1 0 0 0 1 0 0 0 1")), float)
+    to_ras = (-1 if space.startswith("L") else 1, -1 if "POSTERIOR" in space or space == "LPS" else 1, 1)
+    gradients = np.array([fields[key].split() for key in keys], float) @ frame.reshape(3, 3) * to_ras
+    squares = np.sum(gradients**2, axis=1)
+    b_values = (float(fields["DWMRI_b-value"]) * squares / (squares.max() or 1)).round(2).tolist()
+    return tuple(
+        Acquisition(b_value=b, diffusion_direction=unit_vector(one)) for b, one in zip(b_values, gradients, strict=True)
     )
 
 

@@ -39,13 +39,20 @@ def add_epi_notes(dataset: Dataset, source: Attributes, fields: Mapping[str, Any
             _add(dataset, tag, GE_CREATORS[tag >> 16], vr, ge(source, tag, vr))
         if direction:
             dataset.RectilinearPhaseEncodeReordering = "REVERSE_" * ("-" in direction) + "LINEAR"
-        dataset.pop("DiffusionGradientOrientation", None)  # dcm2niix would take it to be in GE's axes
+        if 0x00431039 in dataset:
+            _drop_public_weighting(dataset)
     elif source.vendor == "canon" and (comment := canon_comment(source)):
-        dataset.ImageComments = comment[0]
-        dataset.pop("DiffusionGradientOrientation", None)
+        _drop_public_weighting(dataset)
+        dataset.ImageComments, dataset.DiffusionBValue = comment[0], float(comment[1])
     elif source.vendor == "philips":
         for tag, vr in _PHILIPS.items():
             _add(dataset, tag, philips_creator(tag), vr, philips(source, tag, vr))
+
+
+def _drop_public_weighting(dataset: Dataset) -> None:
+    """Converters would turn and scale it as they do the vendor's own."""
+    for keyword in ("DiffusionBValue", "DiffusionGradientOrientation"):
+        dataset.pop(keyword, None)
 
 
 def _add(dataset: Dataset, tag: int, creator: str, vr: str, value: Any) -> None:
