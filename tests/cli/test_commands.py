@@ -100,7 +100,7 @@ def test_a_refusal_is_one_line_on_stderr_and_no_file(run, tmp_path, line, cause)
 
 
 def test_a_polite_kill_leaves_nothing(run, tmp_path, monkeypatch):
-    def killed_while_writing(result, path, provenance):
+    def killed_while_writing(result, path, *_):
         path.write_text("half")
         signal.raise_signal(signal.SIGTERM)
 
