@@ -1,5 +1,7 @@
 """One way to look up a frame's attributes, whether its file is classic or enhanced."""
 
+from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +19,9 @@ _UNRELATED_GROUPS = {"ReferencedImageSequence", "DerivationImageSequence", "Real
 XA_SERIES, XA_FRAME = "SIEMENS MR SDS 01", "SIEMENS MR SDI 02"  # the private creators of Siemens's XA software
 
 
-def read_header(path: Path) -> Dataset:
-    return dcmread(path, stop_before_pixels=True, force=True)
+def header_reader() -> Callable[[Path], Dataset]:
+    """It keeps the last header, as that of an enhanced file can take seconds to read."""
+    return lru_cache(maxsize=1)(partial(dcmread, stop_before_pixels=True, force=True))
 
 
 class Attributes:

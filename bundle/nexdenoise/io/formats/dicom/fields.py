@@ -1,14 +1,16 @@
 """What a series' headers say of its acquisition, under the names that BIDS gives, and on the scan's axes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydicom import Dataset
 
 from nexdenoise.io.base.acquisition import positive
 from nexdenoise.io.base.guards import reading
 from nexdenoise.io.formats.dicom import epi, vendors
-from nexdenoise.io.formats.dicom.attributes import Attributes, as_list, read_header
+from nexdenoise.io.formats.dicom.attributes import Attributes, as_list, header_reader
 from nexdenoise.io.formats.dicom.frames import Frame
 from nexdenoise.io.formats.dicom.parameters import is_epi
 from nexdenoise.io.formats.dicom.private import ge, siemens_setting
@@ -21,9 +23,11 @@ _NUMBERS = """
 """
 
 
-def series_fields(frames: Sequence[Frame], later: Sequence[Frame] = ()) -> dict[str, Any]:
+def series_fields(
+    frames: Sequence[Frame], later: Sequence[Frame] = (), read_header: Callable[[Path], Dataset] | None = None
+) -> dict[str, Any]:
     """From the frames of one volume, and perhaps of the next."""
-    first = frames[0]
+    first, read_header = frames[0], read_header or header_reader()
     with reading(first.path, "DICOM"):
         attributes = Attributes(read_header(first.path), first.index)
         fields: dict[str, Any] = {keyword: attributes.text(keyword) for keyword in _TEXTS}
@@ -37,7 +41,7 @@ def series_fields(frames: Sequence[Frame], later: Sequence[Frame] = ()) -> dict[
         }
         fields |= _acceleration(attributes) | _phase_encoding(attributes, first)
         if first.parameters.is_2d and is_epi(attributes):
-            own, other = _slice_timing(frames), _slice_timing(later or frames)
+            own, other = (_slice_timing(read_header(one[0].path), one) for one in (frames, later or frames))
             # Some multiband sequences time the slices of their first volume as if they had one band.
             fields["SliceTiming"] = own if own and max(own) < 1.1 * max(other or own) else other
     if len(set(times := [frame.parameters.inversion_time for frame in frames])) > 1:
@@ -75,9 +79,9 @@ def _phase_encoding(attributes: Attributes, frame: Frame) -> dict[str, Any]:
     return fields | (epi.readout(attributes, acquired, lines) if is_epi(attributes) else {})
 
 
-def _slice_timing(frames: Sequence[Frame]) -> list[float] | None:
+def _slice_timing(header: Dataset, frames: Sequence[Frame]) -> list[float] | None:
     """None where the headers give one time to all slices, or times that do not fit into a volume."""
-    attributes = Attributes(read_header(frames[0].path), frames[0].index)
+    attributes = Attributes(header, frames[0].index)
     if "MOSAIC" in attributes.words("ImageType"):
         tiles = sorted(frame.tile for frame in frames)
         by_tile = epi.mosaic_times(attributes, len(frames))

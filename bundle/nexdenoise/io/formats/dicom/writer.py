@@ -5,7 +5,6 @@ import json
 import warnings
 from collections.abc import Mapping
 from copy import deepcopy
-from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from nexdenoise.io.base.guards import reading
 from nexdenoise.io.base.parts import LPS_TO_RAS, Component
 from nexdenoise.io.base.series_kinds import SeriesKind
 from nexdenoise.io.formats.dicom import vendors
-from nexdenoise.io.formats.dicom.attributes import Attributes, read_header
+from nexdenoise.io.formats.dicom.attributes import Attributes, header_reader
 from nexdenoise.io.formats.dicom.epi_notes import add_epi_notes
 from nexdenoise.io.formats.dicom.fields import series_fields
 from nexdenoise.io.formats.dicom.frames import Frame
@@ -60,14 +59,14 @@ def write_series(scan: Scan, image: np.ndarray, folder: Path, provenance: Mappin
     slices = [plane for volume in volumes for plane in np.moveaxis(volume, 2, 0)]
     storage = Storage(slices, [frame for frames in sources for frame in frames])
     shared = _series_attributes(provenance, sources[0][0].component is Component.REAL and not scan.is_complex)
-    header_of = lru_cache(maxsize=1)(read_header)
+    read_header = header_reader()
     folder.mkdir()
     for number, (volume, frames) in enumerate(zip(volumes, sources, strict=True)):
-        fields = series_fields(frames)
+        fields = series_fields(frames, read_header=read_header)
         slice_times = fields.get("SliceTiming") or [0] * len(frames)
         for z, frame in enumerate(frames):
             with reading(frame.path, "DICOM"):
-                source = Attributes(header_of(frame.path), frame.index)
+                source = Attributes(read_header(frame.path), frame.index)
                 dataset = _from_source(source, frame)
                 _describe_sequence(dataset, source, scan.acquisitions[number])
                 _describe_time(dataset, source, frame, slice_times[z] if image.ndim == 4 else 0)
