@@ -48,6 +48,7 @@ class SimulatedGpu(TorchFunctionMode):
     def __init__(self):
         super().__init__()
         self.calls, self.fails_from, self.error = 0, None, torch.OutOfMemoryError
+        self.too_long = None  # no tensor with an axis of this length fits
         self.free, self.reserved, self.allocated = 2**33, 0, 0  # bytes, as the driver and torch report them
         # The generation of each card. It has bfloat16 where this CPU has, since emulating that is slow.
         self.majors = [8 if torch.cpu._is_avx512_bf16_supported() else 7]
@@ -105,6 +106,8 @@ class SimulatedGpu(TorchFunctionMode):
         if tensors:
             self.calls += 1
             if self.fails_from is not None and self.calls >= self.fails_from:
+                raise self.error
+            if any(self.too_long in tensor.shape for tensor in tensors):
                 raise self.error
             _tag(tensors)
 

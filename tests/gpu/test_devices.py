@@ -7,7 +7,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
-from bundles import write_subjects
+from bundles import pipeline_of, write_subjects
 from scans import acquire, knee
 
 from nexdenoise import denoise
@@ -88,6 +88,30 @@ def test_a_gpu_that_fills_up_at_any_stage_gives_the_cpus_image_and_takes_the_nex
     simulated.calls, simulated.fails_from = 0, None
     assert np.array_equal(work(pipeline), first)
     assert simulated.calls == calls
+
+
+def test_a_scan_too_large_for_the_gpu_stays_in_main_memory_and_its_windows_travel(simulated, caplog):
+    scan = Scan(np.moveaxis(acquire(knee((130, 8, 8)) + 0.4), -1, 0), np.eye(4))
+    pipeline, seen = load_pipeline(), []
+    pipeline.inferer.roi_size, pipeline.inferer.forward.reduced_precision = 112, False
+    expected = pipeline(scan)
+    simulated.too_long = 130  # a window fits, and the scan does not
+    pipeline.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].is_cuda))
+    result = pipeline.run(scan)
+    assert len(seen) > 1 and all(seen) and not result.denoised.is_cuda
+    np.testing.assert_allclose(result.image, expected, atol=1e-4)
+    assert pipeline.network.device.type == "cuda" and warnings_in(caplog) == []
+
+
+@pytest.mark.parametrize(
+    ("home", "setting"), [("cpu", {"inferer#sw_device": "cuda"}), ("cuda", {"inferer#device": "cpu"})]
+)
+def test_the_config_can_place_the_windows_and_the_stitching(simulated, home, setting):
+    pipeline, seen = pipeline_of("inference", device=home, **setting), []
+    pipeline.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].is_cuda))
+    np.testing.assert_allclose(pipeline(SCAN), load_pipeline(device="cpu")(SCAN), atol=0.01)
+    assert seen and all(seen) and pipeline.network.device.type == home
+    assert not pipeline.inferer(torch.ones(1, 5, 4, 4, 4, device=home), pipeline.network).is_cuda
 
 
 def test_another_error_on_the_gpu_is_not_taken_for_a_lack_of_memory(simulated):

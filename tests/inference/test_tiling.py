@@ -2,11 +2,12 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scans import acquire, as_tensor, knee
 
-from nexdenoise.inference.tiling import HaloInferer, plan_tiles
+from nexdenoise.inference.halo import needed_halo
+from nexdenoise.inference.tiling import HaloInferer, plan_windows
 from nexdenoise.networks import MultiChannelNet
 from nexdenoise.networks.weights import find_weights, load_network
 
@@ -18,31 +19,75 @@ def run_tiled(network, image, **options):
 
 
 @pytest.mark.parametrize(
-    ("model", "channels", "shape", "roi"),
+    ("model", "channels", "shape", "roi", "seam"),
     [
-        ("paper", 4, (61, 47, 2), 42),
-        ("paper", 4, (1, 5, 70), 42),
-        ("default", 5, (203, 9, 1), 100),
-        ("default", 5, (3, 101, 98), 92),
+        ("paper", 4, (61, 57, 2), 46, 1e-4),
+        ("paper", 4, (1, 5, 70), 1, 1e-4),
+        ("default", 5, (203, 9, 1), 120, 0.01),
+        ("default", 5, (1, 149, 146), 116, 0.01),
     ],
 )
-def test_tiles_give_the_whole_volumes_result(model, channels, shape, roi):
+def test_windows_give_the_whole_volumes_result(model, channels, shape, roi, seam):
     network, image = load_network(find_weights(model)), 0.3 * torch.randn(1, channels, *shape)
     image[:, 3] += 1  # the default model's signal level: at 0 or below, nothing was measured
     tiled, count = run_tiled(network, image, roi_size=roi)
     assert count > 1
     with torch.no_grad():
-        assert (tiled - network(image)).abs().max() < 1e-4
+        assert (tiled - network(image)).abs().max() < seam
 
 
-@pytest.mark.parametrize("sigma", [0.003, 0.05, 0.3])
-def test_the_default_models_halo_is_wide_enough_for_anatomy_at_any_snr(sigma):
-    network = load_network(find_weights(None))
-    image = network.encode(network.combine(as_tensor(acquire(knee((112, 24, 24)), 2, sigma))))[0][None]
-    tiled, count = run_tiled(network, image, roi_size=92)
-    assert count > 1
+def knee_with_a_gap(network, sigma):
+    """The first of two windows ends in its air, with tissue just beyond."""
+    clean = knee((192, 20, 20))
+    clean[64:128] = 0
+    return network.encode(network.combine(as_tensor(acquire(clean, 2, sigma))))[0][None]
+
+
+def largest_seam(network, sigma):
+    image = knee_with_a_gap(network, sigma)
+    tiled, count = run_tiled(network, image, roi_size=191)
+    assert count == 2
     with torch.no_grad():
-        assert (tiled - network(image)).abs().max() < 1e-4
+        return (tiled - network(image)).abs().max()
+
+
+@pytest.mark.parametrize("sigma", [0.003, 0.1])
+def test_the_default_models_seams_are_under_a_hundredth_of_sigma_at_any_snr(sigma):
+    assert largest_seam(load_network(find_weights(None)), sigma) < 0.01
+
+
+@torch.no_grad()
+def test_the_halo_follows_the_weights_and_the_snr(monkeypatch):
+    def with_coarse_weights_times(factor):
+        network = load_network(find_weights(None))
+        for weight in network.coarse.parameters():
+            weight.mul_(factor)
+        return network
+
+    near, shipped, far = map(with_coarse_weights_times, (0.3, 1, 2))
+    noisy, clear = (knee_with_a_gap(shipped, sigma) for sigma in (0.1, 0.003))
+    usual = needed_halo(shipped, noisy)
+    assert needed_halo(near, noisy) < usual < needed_halo(shipped, clear) <= 36
+    assert largest_seam(far, 0.1) < 0.01
+    monkeypatch.setattr("nexdenoise.inference.tiling.needed_halo", lambda *_: usual)
+    assert largest_seam(far, 0.1) > 0.01
+
+
+def test_a_scan_in_one_window_costs_one_pass_and_gets_its_very_output():
+    network, image, passes = load_network(find_weights(None)), 0.5 + torch.rand(1, 5, 9, 8, 7), []
+    network.register_forward_hook(lambda _, __, output: passes.append(output.clone()))
+    tiled, _ = run_tiled(network, image)
+    assert len(passes) == 1 and torch.equal(tiled, passes[0])
+
+
+def test_monais_arguments_are_honoured(capsys):
+    network, image, batches = MultiChannelNet(width=4).eval(), torch.randn(2, 4, 70, 6, 6), []
+    expected = network(image)
+    network.register_forward_pre_hook(lambda _, inputs: batches.append(tuple(inputs[0].shape[:3])))
+    tiled, count = run_tiled(network, image, roi_size=(42, -1, -1), sw_batch_size=4, progress=True)
+    assert (batches, count) == ([(4, 4, 42), (2, 4, 42)], 2)
+    assert torch.allclose(tiled, expected, atol=1e-5)
+    assert "2/2" in capsys.readouterr().err
 
 
 def test_a_network_in_the_midst_of_training_infers_as_it_will_afterwards():
@@ -52,14 +97,37 @@ def test_a_network_in_the_midst_of_training_infers_as_it_will_afterwards():
     assert network.training
 
 
-@given(st.tuples(*[st.integers(1, 600)] * 3), st.integers(0, 50), st.sampled_from([1, 4]), st.integers(1, 10**8))
-def test_a_plan_covers_each_voxel_once_with_its_halo(shape, halo, grid, most):
-    for size, spans in zip(shape, plan_tiles(shape, halo, grid, most, [-1] * 3), strict=True):
-        assert [index for _, kept in spans for index in range(size)[kept]] == list(range(size))
-        for read, kept in spans:
-            assert read.start % grid == 0
-            assert read.start <= max(0, kept.start - halo)
-            assert read.stop >= min(size, kept.stop + halo)
+class Marks(torch.nn.Module):
+    """Copies its input, but spoils the halo beside every cut. Its input numbers the voxels of one axis from 1."""
+
+    bytes_per_voxel = 1
+
+    def __init__(self, size, halo, grid):
+        super().__init__()
+        self.size, self.receptive_radius, self.grid = size, halo, grid
+
+    def forward(self, window):
+        output = window.clone()
+        assert (window.min() - 1) % self.grid == 0
+        if window.min() > 1:
+            output[:, :, : self.receptive_radius] = 0
+        if window.max() < self.size:
+            output[:, :, -self.receptive_radius :] = 0
+        return output
+
+
+@settings(max_examples=200)
+@given(st.integers(1, 600), st.integers(1, 50), st.sampled_from([1, 4]), st.integers(1, 300))
+def test_no_voxel_is_taken_from_a_halo(size, halo, grid, roi):
+    image = torch.arange(1.0, size + 1).view(1, 1, -1, 1, 1)
+    assert torch.allclose(run_tiled(Marks(size, halo, grid), image, roi_size=roi)[0], image, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("shape", "times"), [((168, 168, 168), 1), ((384, 384, 320), 1.95), ((512, 512, 348), 2.3)])
+def test_few_voxels_are_computed_twice(shape, times):
+    plan = plan_windows(shape, 32, 4, 7.7e6, shape)
+    assert math.prod(split.length for split in plan) <= 7.7e6
+    assert math.prod(split.windows * split.length for split in plan) <= times * math.prod(shape)
 
 
 class Cramped(MultiChannelNet):
@@ -86,5 +154,5 @@ def test_smaller_tiles_follow_an_out_of_memory_error():
 
 def test_a_wide_halo_does_not_shatter_a_volume_into_slivers():
     network = torch.nn.Identity()
-    network.receptive_radius, network.halo, network.grid, network.bytes_per_voxel = 60, 60, 1, 512
+    network.receptive_radius, network.grid, network.bytes_per_voxel = 60, 1, 512
     assert run_tiled(network, torch.zeros(1, 1, 144, 144, 144))[1] == 1

@@ -14,7 +14,8 @@ from nexdenoise.networks import DenoisingNetwork
 
 Value = TypeVar("Value")
 _log = logging.getLogger(__name__)
-_is_watched = ContextVar("is_watched", default=False)  # for a lack of memory
+_CPU = torch.device("cpu")
+_windows_on: ContextVar[torch.device | None] = ContextVar("windows_on", default=None)  # within with_enough_memory
 # torch raises a plain RuntimeError for all but its own GPU allocator.
 _NO_MEMORY = ("allocate memory", "not enough memory", "out of memory", "bad_alloc", "alloc_failed")
 
@@ -65,33 +66,42 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def with_enough_memory(work: Callable[[], Value], network: DenoisingNetwork) -> Value:
-    """`work()`, which runs where `network` is: on the CPU if the GPU is too small. Else, a MemoryError.
+    """`work()`, which runs where `network` is. If that fails for lack of memory, it starts again with less on the GPU.
 
+    First the scan stays in main memory, and only its windows travel. Then all is on the CPU. Then it is a MemoryError.
     Of nested calls the outermost starts again, so that no part of a scan is left on the full GPU.
     """
-    if _is_watched.get():
+    if _windows_on.get() is not None:
         return work()
-    watch = _is_watched.set(True)
-    try:
-        return work()
-    except RuntimeError as error:
-        if not is_out_of_memory(error):
-            raise
-    finally:
-        _is_watched.reset(watch)
-    if network.device.type == "cpu":
-        raise MemoryError("the scan does not fit in the free memory")
-    _log.warning("Using the CPU for this scan, which does not fit in the GPU's free memory.")
-    torch.cuda.empty_cache()
-    with _on_the_cpu(network):
-        return with_enough_memory(work, network)
+    home = network.device
+    for scan_device, windows_device in dict.fromkeys([(home, home), (_CPU, home), (_CPU, _CPU)]):
+        if scan_device != home:
+            torch.cuda.empty_cache()
+        if windows_device != home:
+            _log.warning("Using the CPU for this scan, as not even its windows fit in the GPU's free memory.")
+        watch = _windows_on.set(windows_device)
+        try:
+            with placed(network, scan_device):
+                return work()
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        finally:
+            _windows_on.reset(watch)
+    raise MemoryError("the scan does not fit in the free memory")
+
+
+def window_device(asked: torch.device | str | None, otherwise: torch.device) -> torch.device:
+    """Where the network runs on windows: as `asked`, or else as `with_enough_memory` has chosen."""
+    return torch.device(asked or _windows_on.get() or otherwise)
 
 
 @contextmanager
-def _on_the_cpu(network: nn.Module) -> Iterator[None]:
-    """The weights keep their place on the GPU, which may have no room for them afterwards."""
+def placed(network: nn.Module, device: torch.device) -> Iterator[None]:
+    """The weights also keep their present place, as a GPU may have no room for them afterwards."""
     with ExitStack() as restore:
         for weight in (*network.parameters(), *network.buffers()):
-            restore.callback(setattr, weight, "data", weight.data)
-            weight.data = weight.data.cpu()
+            if weight.device != device:
+                restore.callback(setattr, weight, "data", weight.data)
+                weight.data = weight.data.to(device)
         yield

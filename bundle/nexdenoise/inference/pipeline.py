@@ -106,7 +106,9 @@ class Pipeline:
         data = self.preprocessing(source, start=first_step)
         context, reports = data["context"], iter([progress])  # a second pass, if one is needed, reports none
         output = self.network.infer(
-            data["image"], context.encoding, lambda batch: self.inferer(batch, self.network, next(reports, None))
+            data["image"],
+            context.encoding,
+            lambda batch: self.inferer(batch, self.network, next(reports, None)).to(batch.device),
         )
         data = {"context": context, "pred": output}  # frees the input, which the largest scans need
         return self.postprocessing(data, end=_index_of(ResultAsPred, self.postprocessing))

@@ -1,97 +1,143 @@
-"""Run a network tile by tile, with the result of running it on the whole volume."""
+"""Run a network in MONAI's sliding windows, with the result of running it on the whole volume."""
 
+import copy
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 from monai.inferers import SlidingWindowInferer
 from monai.networks import eval_mode
+from monai.utils import ensure_tuple_rep
 from torch import Tensor
 
-from nexdenoise.inference.devices import free_gpu_bytes
+from nexdenoise.inference.devices import free_gpu_bytes, placed, window_device
+from nexdenoise.inference.halo import needed_halo
 from nexdenoise.inference.precision import FastInferer
 
 OnTile = Callable[[int, int], None]
-_LEAST_BYTES_PER_VOXEL = 23  # of the whole scan, for its tiles: with less, a large one is mostly halos
-_MOST_BYTES = 2**35  # keeps a tile's features within what 32-bit kernels can index
-Span = tuple[slice, slice]  # along one axis: what a tile reads, and what it contributes
+# A large scan's windows take the room that aligning its repeats needed. With less, it would be mostly halos.
+_BYTES_PER_VOXEL_OF_THE_SCAN, _MOST_CPU_BYTES = 48, 2**31
+_MOST_GPU_BYTES = 2**35  # keeps a window's features within what 32-bit kernels can index
+_MOST_WINDOWS = 16  # along one axis
+_HALO_WEIGHT = 1e-6  # not 0, since at the volume's faces a halo is all there is
 
 
-def axis_spans(size: int, count: int, halo: int, grid: int) -> list[Span]:
-    """Split an axis into at most `count` parts, each read with a halo. All cuts lie on multiples of `grid`."""
-    halo = math.ceil(halo / grid) * grid
-    core = math.ceil(size / count / grid) * grid
-    starts = range(0, size, core)
-    return [(slice(max(0, at - halo), min(size, at + core + halo)), slice(at, min(size, at + core))) for at in starts]
+class Split(NamedTuple):
+    """Equal windows along one axis. The first begins with it, and the last ends with it."""
+
+    windows: int
+    length: int
+    stride: int
+    halo: int
+
+    @property
+    def overlap(self) -> float:
+        """As MONAI wants it, which rounds the stride down."""
+        return max(0, 1 - (self.stride + 0.5) / self.length)
+
+    def weights(self) -> Tensor:
+        weights = torch.full((self.length,), _HALO_WEIGHT)
+        weights[self.halo : self.length - self.halo] = 1
+        return weights
 
 
-def plan_tiles(
+def axis_splits(size: int, halo: int, grid: int) -> list[Split]:
+    """Windows start on multiples of `grid`. No stride is under a halo, so only one window's halo lies at each face."""
+    strides = {count: (size - 2 * halo) // count // grid * grid for count in range(2, _MOST_WINDOWS + 1)}
+    several = [Split(n, size - (n - 1) * stride, stride, halo) for n, stride in strides.items() if stride >= halo]
+    return [Split(1, size, size, 0), *several]
+
+
+def plan_windows(
     shape: Sequence[int], halo: int, grid: int, most_voxels: float, longest: Sequence[int]
-) -> list[list[Span]]:
-    """The split of each axis that computes the fewest voxels. If no tile is small enough, the smallest."""
+) -> tuple[Split, ...]:
+    """The split of each axis that computes the fewest voxels. If no window is small enough, the smallest."""
     options = []
     for size, limit in zip(shape, longest, strict=True):
-        splits = [axis_spans(size, count, halo, grid) for count in range(1, min(16, max(1, size // 8)) + 1)]
-        lengths = [[read.stop - read.start for read, _ in spans] for spans in splits]
-        limit = max(limit, min(map(max, lengths))) if limit > 0 else size
-        options.append([(max(n), sum(n), spans) for n, spans in zip(lengths, splits, strict=True) if max(n) <= limit])
+        splits = axis_splits(size, halo, grid)
+        limit = max(limit, min(split.length for split in splits))
+        options.append([split for split in splits if split.length <= limit])
 
-    def cost(choice: tuple[tuple[int, int, list[Span]], ...]) -> tuple[float, int]:
-        return max(math.prod(axis[0] for axis in choice), most_voxels), math.prod(axis[1] for axis in choice)
+    def cost(plan: tuple[Split, ...]) -> tuple[float, int]:
+        return max(_voxels(plan), most_voxels), _voxels(plan) * _windows(plan)
 
-    return [axis[2] for axis in min(itertools.product(*options), key=cost)]
+    return min(itertools.product(*options), key=cost)
+
+
+def _voxels(plan: Sequence[Split]) -> int:
+    return math.prod(split.length for split in plan)
+
+
+def _windows(plan: Sequence[Split]) -> int:
+    return math.prod(split.windows for split in plan)
 
 
 class HaloInferer(SlidingWindowInferer):
-    """Tiles overlap by the network's halo and are cropped, not blended, so there are no seams.
+    """MONAI's inferer, with windows that overlap by the network's halo and a weight map that ignores it.
 
-    Tiles are as large as `roi_size` (-1: any) and the working memory allow. On a CPU that is `gibibytes`, or more
-    for a large scan or halo; on a GPU it is what is free, halved after each out-of-memory error.
+    Windows are as large as `roi_size` (-1: any) and the working memory allow. On a CPU that is `gibibytes`, or more
+    for a large scan or halo; on a GPU it is what is free, halved after each out-of-memory error. The network goes
+    to `sw_device` with them. The overlap and the blending follow from the halo, so they are no arguments.
     """
 
     def __init__(
-        self, roi_size: Sequence[int] | int = -1, gibibytes: float = 1.0, reduced_precision: bool = True
+        self,
+        roi_size: Sequence[int] | int = -1,
+        gibibytes: float = 1.0,
+        reduced_precision: bool = True,
+        sw_batch_size: int = 1,
+        sw_device: torch.device | str | None = None,
+        device: torch.device | str | None = None,
+        progress: bool = False,
     ) -> None:
-        super().__init__(roi_size=roi_size)
-        self.longest = [roi_size] * 3 if isinstance(roi_size, int) else list(roi_size)
+        super().__init__(roi_size, sw_batch_size, sw_device=sw_device, device=device, progress=progress)
         self.gibibytes = gibibytes
         self.forward = FastInferer(reduced_precision)
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor, network: Any, on_tile: OnTile | None = None, *_: Any, **__: Any) -> Tensor:
-        shape = inputs.shape[2:]
-        memory = max(self.gibibytes * 2**30, _LEAST_BYTES_PER_VOXEL * shape.numel())
-        if inputs.is_cuda:
-            memory = 0.8 * free_gpu_bytes(inputs.device)
-        if self.forward.reduces(inputs.device):
-            memory *= 2
-        most_voxels = min(memory, _MOST_BYTES) / network.bytes_per_voxel / len(inputs)
-        if not inputs.is_cuda:  # smaller tiles would be nearly all halo, and take hundreds of times as long
-            most_voxels = max(most_voxels, (3 * network.receptive_radius) ** 3)
-        failed = None
-        while (plan := plan_tiles(shape, network.halo, network.grid, most_voxels, self.longest)) != failed:
-            try:
-                with eval_mode(network):  # also in the midst of training, where fine-tuning judges it
-                    return self._stitch(inputs, network, plan, on_tile)
-            except torch.OutOfMemoryError:
-                failed = plan
-                most_voxels = math.prod(max(read.stop - read.start for read, _ in spans) for spans in plan) / 2
-        raise torch.OutOfMemoryError("even the smallest tiles do not fit")
+        shape, device = inputs.shape[2:], window_device(self.sw_device, inputs.device)
+        limits = zip(ensure_tuple_rep(self.roi_size, 3), shape, strict=True)
+        longest = [limit if limit > 0 else size for limit, size in limits]
+        with placed(network, device), eval_mode(network):  # also in the midst of training, where fine-tuning judges it
+            most_voxels, failed = self._most_voxels(shape.numel(), network, device), None
+            halo = cache(partial(needed_halo, network, inputs))  # a scan in one window never needs it
+            while True:
+                plan = tuple(Split(1, size, size, 0) for size in shape)
+                if shape.numel() > most_voxels or any(map(operator.gt, shape, longest)):
+                    plan = plan_windows(shape, halo(), network.grid, most_voxels, longest)
+                if plan == failed:
+                    raise torch.OutOfMemoryError("even the smallest windows do not fit")
+                try:
+                    return self._slide(inputs, network, plan, device, on_tile)
+                except torch.OutOfMemoryError:
+                    most_voxels, failed = _voxels(plan) / 2, plan
 
-    def _stitch(self, inputs: Tensor, network: Any, plan: list[list[Span]], on_tile: OnTile | None) -> Tensor:
-        tiles = list(itertools.product(*plan))
-        result = None
-        for done, tile in enumerate(tiles, 1):
-            (rx, x), (ry, y), (rz, z) = tile
-            output = self.forward(inputs[..., rx, ry, rz], network)
-            if result is None:
-                result = output.new_empty((*output.shape[:2], *inputs.shape[2:]))
-            cx, cy, cz = (slice(kept.start - read.start, kept.stop - read.start) for read, kept in tile)
-            result[..., x, y, z] = output[..., cx, cy, cz]
-            del output
+    def _most_voxels(self, voxels: int, network: Any, device: torch.device) -> float:
+        each = network.bytes_per_voxel * self.sw_batch_size / (2 if self.forward.reduces(device) else 1)
+        if device.type == "cuda":
+            return min(0.8 * free_gpu_bytes(device) / each, _MOST_GPU_BYTES / network.bytes_per_voxel)
+        memory = max(self.gibibytes * 2**30, min(_BYTES_PER_VOXEL_OF_THE_SCAN * voxels, _MOST_CPU_BYTES))
+        return max(memory / each, (3 * network.receptive_radius) ** 3)  # smaller windows would be nearly all halo
+
+    def _slide(
+        self, inputs: Tensor, network: Any, plan: Sequence[Split], device: torch.device, on_tile: OnTile | None
+    ) -> Tensor:
+        windows, calls = copy.copy(self), itertools.count(1)  # threads may share this inferer
+        windows.roi_size, windows.overlap = [split.length for split in plan], [split.overlap for split in plan]
+        x, y, z = (split.weights().to(device) for split in plan)
+        windows.roi_weight_map, windows.sw_device = x[:, None, None] * y[:, None] * z, device
+
+        def predict(batch: Tensor) -> Tensor:
+            output = self.forward(batch, network)
             if on_tile is not None:
-                on_tile(done, len(tiles))
-        assert result is not None
-        return result
+                on_tile(next(calls), math.ceil(len(inputs) * _windows(plan) / self.sw_batch_size))
+            return output
+
+        output = SlidingWindowInferer.__call__(windows, inputs, predict)
+        assert isinstance(output, Tensor)
+        return output

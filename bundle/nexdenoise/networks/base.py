@@ -30,18 +30,13 @@ class DenoisingNetwork(nn.Module):
     grid: int = 1  # tiles must start at multiples of this
     bytes_per_voxel: int  # peak working memory of inference in float32
     description: Tensor
-    __jit_unused_properties__ = ("halo", "device")
+    __jit_unused_properties__ = ("device",)
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__()
         text = json.dumps({"format": WEIGHTS_FORMAT, "network": type(self).__name__, "arguments": arguments})
         # A tensor, because MONAI's loaders and exporters take nothing else in a state dict.
         self.register_buffer("description", torch.tensor(list(text.encode()), dtype=torch.uint8))
-
-    @property
-    def halo(self) -> int:
-        """How far tiles overlap, so that they give the whole volume's output to 1e-4."""
-        return self.receptive_radius
 
     @property
     def device(self) -> torch.device:

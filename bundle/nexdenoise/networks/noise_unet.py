@@ -87,11 +87,6 @@ class NoiseUNet(DenoisingNetwork):
         for parameter in (*self.head.parameters(), self.up.weight):
             nn.init.zeros_(parameter)
 
-    @property
-    def halo(self) -> int:
-        """Influence falls tenfold with every 5 voxels, so the outer third of the radius adds nothing but time."""
-        return self.receptive_radius * 2 // 3 // self.grid * self.grid
-
     def forward(self, image: Tensor) -> Tensor:
         x, y, z = image.shape[2], image.shape[3], image.shape[4]
         image = functional.pad(image, (0, -z % 4, 0, -y % 4, 0, -x % 4))
