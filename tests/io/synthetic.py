@@ -17,6 +17,7 @@ MANUFACTURERS = {
     "siemens": "SIEMENS",
     "ge": "GE MEDICAL SYSTEMS",
     "canon": "CANON_MEC",
+    "uih": "UIH",
 }
 
 
@@ -175,6 +176,29 @@ def mosaics(stored, matrix=AFFINE, **fields):
             NumberOfImagesInMosaic=[nz], SliceNormalVector=(step / np.linalg.norm(step)).tolist(), **fields
         )
         image.private_block(0x29, "SIEMENS CSA HEADER", create=True).add_new(0x10, "OB", header)
+        images.append(image)
+    return images
+
+
+def grids(stored, matrix=AFFINE):
+    """UIH's: as few rows of tiles as hold the slices, each of which has its own position and time."""
+    images = []
+    for repeat, volume in enumerate(stored, 1):
+        nx, ny, nz = volume.shape
+        across = int(np.ceil(np.sqrt(nz)))
+        sheet, items = np.zeros((1, nx * across, ny * -(-nz // across), 1), volume.dtype), []
+        for z in range(nz):
+            x, y = z % across * nx, z // across * ny
+            sheet[0, x : x + nx, y : y + ny, 0] = volume[:, :, z]
+            items.append(Dataset())
+            items[z].AcquisitionTime = f"{101530 + 0.9 * repeat + z / 16:.4f}"
+            items[z].ImagePositionPatient = decimals((TO_LPS @ matrix @ (0, 0, z, 1))[:3])
+        (image,) = classic(sheet, vendor="uih", matrix=matrix, InstanceNumber=repeat)
+        image.ImageType = ["ORIGINAL", "PRIMARY", "M", "VFRAME"]
+        del image.ImagePositionPatient, image.AcquisitionTime, image.TemporalPositionIdentifier
+        block = image.private_block(0x65, "Image Private Header", create=True)
+        block.add_new(0x50, "DS", nz)
+        block.add_new(0x51, "SQ", items)
         images.append(image)
     return images
 

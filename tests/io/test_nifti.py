@@ -96,7 +96,7 @@ def test_a_header_that_claims_too_much_is_refused_unread(tmp_path, shape, cause)
 @pytest.mark.parametrize(
     ("image", "name", "cause"),
     [
-        (nib.Nifti1Image(np.ones((*SHAPE, 1, 3), np.float32), AFFINE), "a.nii", "vectors"),
+        (nib.Nifti1Image(np.ones((*SHAPE, 2, 3), np.float32), AFFINE), "a.nii", "several axes"),
         (nib.Nifti1Image(np.ones(SHAPE, [("R", "u1"), ("G", "u1"), ("B", "u1")]), AFFINE), "a.nii", "colours"),
         (nib.AnalyzeImage(np.ones(SHAPE, np.float32), AFFINE), "a.hdr", "left from right"),
     ],

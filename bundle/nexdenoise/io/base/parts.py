@@ -71,6 +71,7 @@ class Part:
     usual_units: tuple[str, ...] = ()  # of phase, from the vendor's conventions
     is_oriented: bool = True  # False where the files give the voxel size, but no directions or position
     is_result: bool = False  # its header says that this program wrote it
+    is_uniform: bool = False  # MP2RAGE's ratio of two images, whose noise fills its range as that of phase does
     agent: Mapping[str, Any] = field(default_factory=dict)  # what its files say of a contrast agent, if one was given
     acquisitions: tuple[Acquisition, ...] = ()  # one for each volume, or none
 

@@ -15,8 +15,13 @@ _VELOCITY_MAPS = {"VELOCITY", "VELOCITY MAP", "VELOCITY_MAP", "FLOW_ENCODED", "P
 
 
 def vendor_of(manufacturer: object) -> str:
-    match = re.match(r"siemens|philips|ge\b|gehc|gems|canon|toshiba", str(manufacturer).strip().lower())
+    match = re.match(r"siemens|philips|ge\b|gehc|gems|canon|toshiba|uih", str(manufacturer).strip().lower())
     return {"gehc": "ge", "gems": "ge", "toshiba": "canon"}.get(match[0], match[0]) if match else ""
+
+
+def names_uniform_image(*names: object) -> bool:
+    """Whether an image type, a description or a file's name marks the UNI image of MP2RAGE."""
+    return bool(re.search(r"(?<![a-z])uni(t1|den)?(?![a-z])", " ".join(map(str, names)).lower()))
 
 
 def map_kind(image_type: Collection[str], sequence: str, is_phase: bool, vendor: str) -> str | None:

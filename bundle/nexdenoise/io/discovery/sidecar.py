@@ -16,7 +16,7 @@ from nexdenoise.io.base.guards import reading
 from nexdenoise.io.base.parts import COMPONENT_LETTERS, LPS_TO_RAS, Component, Grid, Part, opaque_key
 from nexdenoise.io.base.phase import is_one_turn, units_named
 from nexdenoise.io.base.series_kinds import SeriesKind, first_kind, marked_kind
-from nexdenoise.io.base.vendor_words import USUAL_PHASE_UNITS, map_kind, map_with_units, vendor_of
+from nexdenoise.io.base.vendor_words import USUAL_PHASE_UNITS, map_kind, map_with_units, names_uniform_image, vendor_of
 from nexdenoise.io.discovery.sidecar_files import SIDECAR_SUFFIXES, read_json, read_table, sidecars_of
 from nexdenoise.scan import Acquisition
 
@@ -81,6 +81,7 @@ def read_sidecar(image: InputFile, part: Part, named_component: Component | None
             patient=opaque_key(*identity) if identity else None,
             stated_units=part.stated_units or units_named(fields.get("Units")),
             usual_units=USUAL_PHASE_UNITS.get(vendor_of(fields.get("Manufacturer", "")), ()),
+            is_uniform=names_uniform_image(*words, image.stem, fields.get("SeriesDescription")),
             agent=contrast_agent(fields),
             acquisitions=_acquisitions(fields, part, b_values, directions),
         )

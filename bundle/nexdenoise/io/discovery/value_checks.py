@@ -33,9 +33,12 @@ def check_image(part: Part, volumes: np.ndarray, has_phase: bool) -> None:
             )
         if is_signed and _is_hounsfield(some):
             raise Refusal(f"{part.sources[0]}: air is at -1000, as in CT, and only MR is denoised. Leave it out.")
+        if part.is_uniform:
+            continue
         if _is_wrapped_phase(some) or (is_signed and spanning_units(*finite_range(volume[None]))):
             is_from_scanner = FORMATS[part.format].find_scans
-            remedy = "Export it with its tags kept" if is_from_scanner else "Give it with --phase beside its magnitude"
+            named = "Give it with --phase beside its magnitude, end its name in _UNI if it is from MP2RAGE"
+            remedy = "Export it with its tags kept" if is_from_scanner else named
             raise Refusal(
                 f"{part.sources[0]}: its values span one turn and wrap around, so this is a phase image, though "
                 f"nothing marks it as one. {remedy}, or leave it out."

@@ -24,6 +24,7 @@ from nexdenoise.scan import Acquisition, Scan
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the code of the spatial unit: metres, microns
 _SECONDS = {8: 1.0, 16: 1e-3, 24: 1e-6}  # by the code of the unit of time
+_VECTORS = (*range(1004, 1011), 2003, 2004)  # codes of intent
 _GZIP = b"\x1f\x8b"
 _GEOMETRY_FIELDS = (
     "qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z",
@@ -35,10 +36,11 @@ def read_header(path: Path) -> Part:
     with reading(path, "NIfTI"):
         image = _open(path)
         header, voxels = image.header, image.dataobj
-        nx, ny, nz, count, *further = (*map(int, voxels.shape), 1, 1, 1)
-        if math.prod(further) != 1 or voxels.dtype.kind not in "iufc":
+        nx, ny, nz, *further = (*map(int, voxels.shape), 1, 1, 1)
+        count = math.prod(further)
+        if count not in further or int(header["intent_code"]) in _VECTORS or voxels.dtype.kind not in "iufc":
             raise Refusal(
-                f"{path}: holds colours, vectors or more than 4 axes. Save it with axes x, y, z and repeat, "
+                f"{path}: holds colours, vectors or volumes along several axes. Save it with axes x, y, z and repeat, "
                 "as magnitudes or complex numbers."
             )
         scale = _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
@@ -47,7 +49,7 @@ def read_header(path: Path) -> Part:
         data_path = Path(image.file_map["image"].filename or path)
         claimed = voxels.offset + nx * ny * nz * count * voxels.dtype.itemsize
         check_stored_size(data_path, claimed, compressed=_is_gzip(data_path))
-        step = _time_step(header) if count > 1 else None
+        step = _time_step(header) if further[0] > 1 else None
     return Part(
         Component.COMPLEX if voxels.dtype.kind == "c" else Component.MAGNITUDE,
         grid,

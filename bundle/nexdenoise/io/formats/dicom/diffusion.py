@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nexdenoise.io.formats.dicom.attributes import Attributes, as_list
-from nexdenoise.io.formats.dicom.private import ge, philips, siemens, siemens_image_header
+from nexdenoise.io.formats.dicom.private import ge, philips, siemens, siemens_image_header, uih
 
 _NUMBER = r"\s*(-?\d+(?:\.\d*)?)\s*"
 _CANON_COMMENT = re.compile(rf"b={_NUMBER}(?:\({_NUMBER},{_NUMBER},{_NUMBER}\))?")
@@ -31,6 +31,9 @@ def weighting(attributes: Attributes) -> Weighting:
         return Weighting(float(header["B_value"][0]), stated, stated) if "B_value" in header else Weighting()
     if not b_value:
         return Weighting(b_value)
+    if own := _vector(as_list(uih(attributes, 0x00651037, "FD"))):
+        axes = _image_axes(attributes)
+        return Weighting(b_value, own, None if axes is None else tuple((own @ axes).tolist()))
     if own := _in_sequence_axes(attributes):
         length = float(np.linalg.norm(own))  # a shorter vector stands for a lower shell
         return Weighting(round(b_value * length**2) if length < 0.97 else b_value, own, _to_patient(attributes, own))
@@ -46,7 +49,8 @@ def _b_value(attributes: Attributes) -> float | None:
     of_ge = [int(value) % 1_000_000_000 for value in as_list(ge(attributes, 0x00431039, "IS"))[:1]]  # may be offset
     of_canon = comment.groups()[:1] if (comment := canon_comment(attributes)) else ()
     values = [attributes.number("DiffusionBValue"), philips(attributes, 0x20011003, "FL"), *of_ge, *of_canon]
-    return next((float(value) for value in (*values, siemens(attributes, 0x0019100C, "IS")) if value is not None), None)
+    values += [siemens(attributes, 0x0019100C, "IS"), uih(attributes, 0x00651009, "FD")]
+    return next((float(value) for value in values if value is not None), None)
 
 
 def _vector(values: Iterable[Any]) -> Vector | None:
@@ -67,15 +71,18 @@ def _in_sequence_axes(attributes: Attributes) -> Vector | None:
     return _vector([ge(attributes, tag, "DS") for tag in (0x001910BB, 0x001910BC, 0x001910BD)])
 
 
+def _image_axes(attributes: Attributes) -> np.ndarray | None:
+    """Along a row, down a column, and their normal."""
+    if (orientation := attributes.vector("ImageOrientationPatient", 6)) is None:
+        return None
+    return np.array([*orientation.reshape(2, 3), np.cross(*orientation.reshape(2, 3))])
+
+
 def _to_patient(attributes: Attributes, vector: Vector) -> Vector | None:
     """How those axes lie is known only for a patient who lies head first and supine."""
-    encoded, orientation = (
-        attributes.text("InPlanePhaseEncodingDirection")[:3],
-        attributes.vector("ImageOrientationPatient", 6),
-    )
-    if attributes.text("PatientPosition") != "HFS" or encoded not in ("ROW", "COL") or orientation is None:
+    encoded, axes = attributes.text("InPlanePhaseEncodingDirection")[:3], _image_axes(attributes)
+    if attributes.text("PatientPosition") != "HFS" or encoded not in ("ROW", "COL") or axes is None:
         return None
-    axes = np.array([*orientation.reshape(2, 3), np.cross(*orientation.reshape(2, 3))])
     x, y, z = vector
     turned = (x, y, z) if encoded == "COL" else (y, -x, z)
     return tuple((np.multiply(turned, _SIGNS[np.abs(axes[2]).argmax()]) @ axes).tolist())

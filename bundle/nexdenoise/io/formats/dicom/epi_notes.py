@@ -11,7 +11,15 @@ from pydicom import Dataset
 
 from nexdenoise.io.formats.dicom.attributes import Attributes
 from nexdenoise.io.formats.dicom.diffusion import canon_comment
-from nexdenoise.io.formats.dicom.private import GE_CREATORS, SIEMENS_CREATORS, ge, philips, philips_creator
+from nexdenoise.io.formats.dicom.private import (
+    GE_CREATORS,
+    SIEMENS_CREATORS,
+    UIH_CREATOR,
+    ge,
+    philips,
+    philips_creator,
+    uih,
+)
 
 # Gradient, echo spacing, b-value, acceleration, the slice's time and the pause between volumes
 _GE = {0x001910BB: "DS", 0x001910BC: "DS", 0x001910BD: "DS", 0x0043102C: "SS", 0x00431039: "IS", 0x00431083: "DS"}
@@ -47,6 +55,10 @@ def add_epi_notes(dataset: Dataset, source: Attributes, fields: Mapping[str, Any
     elif source.vendor == "philips":
         for tag, vr in _PHILIPS.items():
             _add(dataset, tag, philips_creator(tag), vr, philips(source, tag, vr))
+    elif source.vendor == "uih":
+        _drop_public_weighting(dataset)
+        for tag in (0x00651009, 0x00651037):  # b-value and gradient
+            _add(dataset, tag, UIH_CREATOR, "FD", uih(source, tag, "FD"))
 
 
 def _drop_public_weighting(dataset: Dataset) -> None:

@@ -15,7 +15,7 @@ from nexdenoise.io.formats.dicom.frames import Frame
 from nexdenoise.io.formats.dicom.parameters import is_epi
 from nexdenoise.io.formats.dicom.private import ge, siemens_setting
 
-_MAKERS = {"siemens": "Siemens", "philips": "Philips", "ge": "GE", "canon": "Canon"}
+_MAKERS = {"siemens": "Siemens", "philips": "Philips", "ge": "GE", "canon": "Canon", "uih": "UIH"}
 _TEXTS = ("Modality", "MRAcquisitionType", "SequenceName", "PulseSequenceName", "ReceiveCoilName")
 _NUMBERS = """
     MagneticFieldStrength ImagingFrequency SliceThickness SpacingBetweenSlices FlipAngle EchoTrainLength

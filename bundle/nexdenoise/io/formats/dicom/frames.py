@@ -14,12 +14,14 @@ from nexdenoise.io.base.guards import check_size, damaged
 from nexdenoise.io.base.nex_layout import NexPlace
 from nexdenoise.io.base.parts import Component, opaque_key
 from nexdenoise.io.base.series_kinds import SeriesKind
+from nexdenoise.io.base.vendor_words import names_uniform_image
 from nexdenoise.io.formats.dicom import epi, vendors
 from nexdenoise.io.formats.dicom.attributes import Attributes
 from nexdenoise.io.formats.dicom.diffusion import weighting
 from nexdenoise.io.formats.dicom.parameters import parameters, series_kind, slice_resolution
 from nexdenoise.io.formats.dicom.pixels import Pixels, locate_pixels
 from nexdenoise.io.formats.dicom.private import ge
+from nexdenoise.io.formats.dicom.tiles import Tile, grid_slices, grid_tiles, mosaic_tiles
 from nexdenoise.scan import Acquisition
 
 
@@ -57,6 +59,8 @@ class Frame:
     acquisition: tuple[int, float]  # number, and seconds since midnight or -1
     slice_time: float  # seconds, from an origin that the slices of a volume share
     instance: int
+    uid: str  # of its file
+    is_uniform: bool  # as in Part
     agent: dict[str, str]
     parameters: Acquisition
 
@@ -99,15 +103,25 @@ def read_frames(path: Path, dataset: Dataset, file: BinaryIO, place: NexPlace | 
                 f"{path}: marked as both {' and '.join(sorted(claims))} by its header{' and folder' * bool(place)}. "
                 "Export it again, with nothing edited or moved."
             )
-        frame = _frame(attributes, series, pixels, index, next(iter(claims), Component.MAGNITUDE), place)
-        frames += _tiles(frame, attributes) if "MOSAIC" in attributes.words("ImageType") else [frame]
+        grid = grid_slices(path, attributes)
+        position = (grid[0] if grid else attributes).vector("ImagePositionPatient", 3)
+        if position is None and "SECONDARY" in attributes.words("ImageType"):
+            others.append("a picture with no position, such as a saved screen")
+            continue
+        frame = _frame(attributes, series, pixels, index, next(iter(claims), Component.MAGNITUDE), place, position)
+        frames += _slices(frame, attributes, grid)
     return frames, others
 
 
 def _frame(
-    attributes: Attributes, series: Series, pixels: Pixels, index: int, component: Component, place: NexPlace | None
+    attributes: Attributes,
+    series: Series,
+    pixels: Pixels,
+    index: int,
+    component: Component,
+    place: NexPlace | None,
+    position: np.ndarray | None,
 ) -> Frame:
-    position = attributes.vector("ImagePositionPatient", 3)
     orientation = attributes.vector("ImageOrientationPatient", 6)
     spacing = attributes.vector("PixelSpacing", 2)
     if position is None or orientation is None or spacing is None or spacing.min() <= 0:
@@ -147,6 +161,8 @@ def _frame(
         acquisition=(int(attributes.number("AcquisitionNumber") or 0), _seconds(attributes)),
         slice_time=_slice_time(attributes),
         instance=int(attributes.dataset.get("InstanceNumber") or 0),
+        uid=attributes.text("SOPInstanceUID"),
+        is_uniform=names_uniform_image(*vendors.image_type(attributes), attributes.text("SeriesDescription")),
         agent=agent,
         parameters=parameters(attributes, diffusion, kind),
     )
@@ -164,34 +180,21 @@ def _slice_time(attributes: Attributes) -> float:
     return _seconds(attributes)
 
 
-def _tiles(mosaic: Frame, attributes: Attributes) -> list[Frame]:
-    layout = vendors.mosaic_layout(attributes)
-    step = mosaic.slice_spacing or mosaic.thickness
-    if layout is None or step is None:
-        raise Refusal(
-            f"{mosaic.path}: a Siemens mosaic without the private header that gives the order of its slices. "
-            "Export it again with private tags kept."
-        )
-    count, direction = layout
-    across = math.isqrt(count - 1) + 1
-    rows, columns = (length // across for length in mosaic.shape)
-    if (rows * across, columns * across) != mosaic.shape:
-        raise damaged(mosaic.path, f"the mosaic does not divide into the {count} slices that its header claims")
-    # The header places the mosaic as if it were one large slice with the first slice's centre.
-    margin = (np.array(mosaic.shape) - (rows, columns)) / 2 * mosaic.spacing
-    corner = mosaic.position + margin[::-1] @ mosaic.orientation
-    normal = np.cross(*mosaic.orientation)
-    normal *= np.sign(normal @ direction)
-    return [
-        replace(
-            mosaic,
-            tile=(tile // across * rows, tile % across * columns),
-            shape=(rows, columns),
-            position=corner + tile * step * normal,
-            planned_slices=None,
-        )
-        for tile in range(count)
-    ]
+def _slices(whole: Frame, attributes: Attributes, grid: list[Attributes]) -> list[Frame]:
+    """The stored frame itself, or its tiles."""
+
+    def cut(tile: Tile, **own: Any) -> Frame:
+        return replace(whole, tile=tile.corner, shape=tile.shape, position=tile.position, planned_slices=None, **own)
+
+    if grid:
+        times = [_seconds(one) for one in grid]
+        acquisition = (whole.acquisition[0], min(times))
+        tiles = grid_tiles(whole.path, whole.shape, grid)
+        return [cut(tile, acquisition=acquisition, slice_time=time) for tile, time in zip(tiles, times, strict=True)]
+    if "MOSAIC" in attributes.words("ImageType"):
+        sheet, axes = Tile(whole.tile, whole.shape, whole.position), whole.orientation * whole.spacing[::-1, None]
+        return list(map(cut, mosaic_tiles(whole.path, attributes, sheet, axes, whole.slice_spacing or whole.thickness)))
+    return [whole]
 
 
 def _agent(attributes: Attributes) -> dict[str, str]:

@@ -8,6 +8,7 @@ from nexdenoise.io.formats.dicom.attributes import XA_FRAME, XA_SERIES, Attribut
 
 GE_CREATORS = {0x19: "GEMS_ACQU_01", 0x21: "GEMS_RELA_01", 0x43: "GEMS_PARM_01"}
 SIEMENS_CREATORS = {0x19: "SIEMENS MR HEADER", 0x29: "SIEMENS CSA HEADER"}
+UIH_CREATOR = "Image Private Header"
 
 
 def philips_creator(tag: int) -> str:
@@ -25,6 +26,10 @@ def ge(attributes: Attributes, tag: int, vr: str) -> Any:
 def siemens(attributes: Attributes, tag: int, vr: str) -> Any:
     creator = SIEMENS_CREATORS.get(tag >> 16) or (XA_FRAME if tag >> 8 == 0x2111 else XA_SERIES)
     return attributes.private("siemens", tag, creator, vr)
+
+
+def uih(attributes: Attributes, tag: int, vr: str) -> Any:
+    return attributes.private("uih", tag, UIH_CREATOR, vr)
 
 
 def siemens_setting(attributes: Attributes, name: str) -> str:

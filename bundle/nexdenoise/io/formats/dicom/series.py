@@ -1,6 +1,5 @@
 """Find the scans among DICOM files, wherever they lie and whatever they are called."""
 
-import filecmp
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,6 +26,7 @@ from nexdenoise.io.formats.dicom.stacks import (
     join_parts,
     shared_type,
 )
+from nexdenoise.io.formats.dicom.strays import copies, planning_images
 from nexdenoise.io.formats.dicom.volumes import by_position, describe_series, make_volumes
 from nexdenoise.options import Options
 
@@ -44,7 +44,7 @@ class _Pool:
     frames: dict[Series | Path, list[Frame]] = field(default_factory=lambda: defaultdict(list))
     maps: dict[tuple[Series | None, str], list[Path]] = field(default_factory=lambda: defaultdict(list))
     broken: dict[Series | Path, Refused] = field(default_factory=dict)  # by file, where the series is unknown
-    instances: dict[object, list[Path]] = field(default_factory=lambda: defaultdict(list))
+    others: dict[tuple[Series | None, str], list[Path]] = field(default_factory=lambda: defaultdict(list))  # no images
 
 
 def find_dicom_scans(files: Sequence[InputFile], options: Options, findings: Findings) -> None:
@@ -58,12 +58,15 @@ def find_dicom_scans(files: Sequence[InputFile], options: Options, findings: Fin
             _add_file(file.path, place, pool, findings)
     for (_, kind), paths in pool.maps.items():
         findings.leave_unused(paths[0], f"{kind}, {len(paths)} slice(s)")
+    for (series, reason), paths in pool.others.items():
+        for path in paths:  # in the midst of a scan, users may count it among the slices
+            (findings.leave_unused if series in pool.frames else findings.pass_over)(path, reason)
     findings.refused += pool.broken.values()
     doubtful = _series_beside_unreadable_files(pool, findings)
     stacks = []
     for frames in pool.frames.values():
         with findings.trying(frames[0].path):
-            stacks += _stacks(frames, options, pool, findings)
+            stacks += _stacks(_without_strays(frames, findings), options, pool, findings)
     for stack in join_parts(stacks):
         keys: set[Series | Path] = {frame.series for frame in stack.frames}
         keys |= {places[frame.path].root for frame in stack.frames if frame.path in places}
@@ -80,8 +83,8 @@ def _add_file(path: Path, place: NexPlace | None, pool: _Pool, findings: Finding
             series = series_of(dataset)
             if series and not place and max(dataset.keys()) > _SERIES_UID_TAG:  # or the UID may be cut short
                 key = series
-            if reason := _not_an_mr_image(path, dataset) or _copy_of(path, dataset, place, pool):
-                findings.pass_over(path, reason)
+            if reason := _not_an_mr_image(path, dataset):
+                pool.others[series, reason].append(path)
                 return
             if any(str(version).startswith(PROGRAM) for version in as_list(dataset.get("SoftwareVersions"))):
                 findings.results.add(path)
@@ -115,14 +118,6 @@ def _not_an_mr_image(path: Path, dataset: pydicom.Dataset) -> str | None:
     return "a localizer" if "LOCALIZER" in as_list(dataset.get("ImageType")) else None
 
 
-def _copy_of(path: Path, dataset: pydicom.Dataset, place: NexPlace | None, pool: _Pool) -> str | None:
-    same_uid = pool.instances[str(dataset.get("SOPInstanceUID")), place]
-    if original := next((other for other in same_uid if filecmp.cmp(other, path, shallow=False)), None):
-        return f"a copy of {original}"
-    same_uid.append(path)
-    return None
-
-
 def _series_beside_unreadable_files(pool: _Pool, findings: Findings) -> set[Series | Path]:
     """A file too damaged to name its series may be an end slice of the one series that shares its folder."""
     unreadable = {refused.path for key, refused in pool.broken.items() if key == refused.path}
@@ -138,6 +133,18 @@ def _series_beside_unreadable_files(pool: _Pool, findings: Findings) -> set[Seri
 def _may_lack_a_file(frames: list[Frame]) -> bool:
     has_every_slice = 1 < len(by_position(frames)) == frames[0].planned_slices
     return not has_every_slice and max(Counter(frame.path for frame in frames).values()) == 1
+
+
+def _without_strays(frames: list[Frame], findings: Findings) -> list[Frame]:
+    for find, what in (
+        (copies, "a second copy of {} slice(s)"),
+        (planning_images, "{} planning image(s) off the stack"),
+    ):
+        if strays := find(frames):
+            findings.leave_unused(strays[0].path, what.format(len(strays)))
+            left_out = set(strays)
+            frames = [frame for frame in frames if frame not in left_out]
+    return frames
 
 
 def _stacks(frames: list[Frame], options: Options, pool: _Pool, findings: Findings) -> list[Stack]:

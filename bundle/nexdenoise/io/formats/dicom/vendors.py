@@ -5,8 +5,6 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from nexdenoise.io.base.acquisition import rounded
 from nexdenoise.io.base.format import PROGRAM
 from nexdenoise.io.base.parts import COMPONENT_LETTERS, Component
@@ -14,12 +12,14 @@ from nexdenoise.io.base.phase import is_one_turn, units_named
 from nexdenoise.io.base.vendor_words import map_kind, map_with_units
 from nexdenoise.io.formats.dicom.attributes import Attributes, as_list
 from nexdenoise.io.formats.dicom.diffusion import Weighting
-from nexdenoise.io.formats.dicom.private import ge, philips, siemens, siemens_image_header, siemens_setting
+from nexdenoise.io.formats.dicom.private import ge, philips, siemens_setting
 
 _GE_COMPONENTS = {0: Component.MAGNITUDE, 1: Component.PHASE, 2: Component.REAL, 3: Component.IMAGINARY}
 _PHILIPS_MAGNITUDES = {"W", "F", "IP", "OP", "SW_M"}  # Dixon and susceptibility-weighted images
 _PHILIPS_COMPONENTS = COMPONENT_LETTERS | {"CR": Component.REAL}  # corrected for the phase, in inversion recovery
-_COMPONENT_WORD = re.compile(r"[MRIP](_.*)?|PHASE[ _]MAP|MAGNITUDE|PHASE|REAL|IMAGINARY|NONE|NORM|FILTERED|MOSAIC")
+_COMPONENT_WORD = re.compile(
+    r"[MRIP](_.*)?|PHASE[ _]MAP|MAGNITUDE|PHASE|REAL|IMAGINARY|NONE|NORM|FILTERED|MOSAIC|VFRAME"
+)
 
 
 @dataclass(frozen=True)
@@ -157,14 +157,6 @@ def planned_slices(attributes: Attributes) -> int | None:
     if groups.isdigit() and attributes.text("MRAcquisitionType") == "2D":
         return int(groups)
     return int(per_slab) if groups == "1" and per_slab.isdigit() else None
-
-
-def mosaic_layout(attributes: Attributes) -> tuple[int, np.ndarray] | None:
-    """The number of tiles in a Siemens mosaic and the direction in which they advance, if the header still has them."""
-    header = siemens_image_header(attributes)
-    count = header.get("NumberOfImagesInMosaic", [siemens(attributes, 0x0019100A, "US")])[0]
-    normal = np.array(header.get("SliceNormalVector", []), float)
-    return (int(count), normal) if count and normal.shape == (3,) else None
 
 
 def _philips_type(attributes: Attributes) -> str:

@@ -1,5 +1,6 @@
 """Sort frames of one component and contrast into volumes, by position and by the headers' repeat numbers."""
 
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -36,6 +37,11 @@ def make_volumes(frames: Sequence[Frame], trust_instance_order: bool) -> list[Pa
         # Acquisition numbers can differ within a volume, so they only put the frames at each place in order.
         places = [sorted(place, key=lambda frame: (frame.acquisition, frame.instance)) for place in by_position(repeat)]
         fewest, most = min(places, key=len), max(places, key=len)
+        if len(most) > len(fewest) == statistics.median_low(map(len, places)) and (twins := _twins(most)):
+            raise Refusal(
+                f"{twins[0].path}: another image than {twins[1].path}, at the same slice, and other slices have no "
+                "such second image. Remove the wrong one, or export the whole series again."
+            )
         if len(fewest) != len(most):
             raise Refusal(
                 f"{fewest[0].path}: {len(fewest)} image(s) at this slice and {len(most)} at another, so a slice is "
@@ -72,9 +78,14 @@ def describe_series(volumes: Sequence[Part], kind: SeriesKind | None) -> list[Pa
     ]
 
 
+def _twins(place: list[Frame]) -> list[Frame]:
+    """Frames at one place that the headers give to one acquisition, if there are any."""
+    return next((same for same in grouped(place, lambda frame: frame.acquisition).values() if len(same) > 1), [])
+
+
 def _check_told_apart(places: list[list[Frame]]) -> None:
     for place in places:
-        if len({frame.acquisition for frame in place}) < len(place):
+        if _twins(place):
             raise Refusal(
                 f"{place[0].path}: {len(place)} images at this slice, and the headers do not say they are repeats. "
                 "Give --as-repeats if they are, or --series if they differ."
@@ -106,6 +117,7 @@ def _part(frames: Sequence[Frame], volume_count: int) -> Part:
         repeat_number=first.repeat[0] or first.repeat[1] or (first.acquisition[0] if volume_count > 1 else None),
         stated_units=first.scaling.phase_units,
         usual_units=USUAL_PHASE_UNITS.get(first.vendor, ()),
+        is_uniform=first.is_uniform,
         agent=first.agent,
         acquisitions=(parameters,),
     )

@@ -146,7 +146,7 @@ def _describe_sequence(dataset: Dataset, source: Attributes, acquisition: Acquis
 def _describe_time(dataset: Dataset, source: Attributes, frame: Frame, slice_time: float) -> None:
     """Converters take the time step and the slice timing from these."""
     if (seconds := frame.acquisition[1]) >= 0:
-        seconds += slice_time if "MOSAIC" in source.words("ImageType") else 0
+        seconds += slice_time if {"MOSAIC", "VFRAME"} & set(source.words("ImageType")) else 0
         dataset.AcquisitionTime = (datetime.datetime.min + datetime.timedelta(seconds=seconds)).strftime("%H%M%S.%f")
     trigger = source.number("NominalCardiacTriggerDelayTime", "TriggerTime")
     is_gated = frame.kind is SeriesKind.CINE or {"CG", "PPG"} & set(source.words("ScanOptions"))
