@@ -1,6 +1,7 @@
 """Training, evaluation and fine-tuning, from their configs and on the default device."""
 
 import itertools
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,6 +17,7 @@ from nexdenoise.training.finetuning import judge
 
 TINY = {"width": 8, "patch_size": 12, "batch_size": 2, "epochs": 1, "validation_patches": 2}
 SHORT = {"steps_per_epoch": 4, "patch_shapes": [[16, 16, 12]], "shape_phantoms": 0}
+SHORT |= {"noise_level_shapes": [[16, 16, 12]], "noise_level_validation_shapes": [[16, 16, 12]]}
 RECIPES = {
     "paper": ((), 0),
     "real repeats": (("train_real_repeats",), 4),
@@ -45,6 +47,7 @@ def test_a_recipe_trains(gpu, recipe, tmp_path):
     for epochs in (1, 2) if recipe == "paper" else (1,):  # the second run resumes the first
         flow = workflow("train", *overlays, **settings | {"epochs": epochs})
         assert_learns_on_the_gpu(flow, "network")
+        assert flow.parser.get_parsed_content("train#dataloader").num_workers > 0 or sys.platform != "linux"
     assert_usable_on_a_cpu(tmp_path / "model.pt")
 
 

@@ -1,9 +1,11 @@
 import pytest
 import torch
 
+from nexdenoise.networks import NoiseUNet
 from nexdenoise.physics import simulate
 from nexdenoise.physics.filters import low_pass_matrix
-from nexdenoise.transforms import RandAcquisitiond, RandNoised
+from nexdenoise.physics.phantoms import knee_phantom
+from nexdenoise.transforms import NoiseLevelPaird, NoiseUnitPaird, RandAcquisitiond, RandNoised, RandSingleImaged
 
 SHAPE = (40, 40, 40)
 
@@ -34,13 +36,64 @@ KINDS = {  # and how many components have noise
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_sigma_label_is_that_of_the_first_repeats_noise(kind, single_share, window_share):
     shares, components = KINDS[kind]
-    shares = shares | {"even_repeats_share": 0.5, "masked_share": 0, "padded_share": 0}
+    shares = shares | {
+        "even_repeats_share": 0.5,
+        "masked_share": 0,
+        "padded_share": 0,
+        "signed_share": 0,
+        "spotless_share": 0,
+    }
     acquire = RandAcquisitiond(single_share=single_share, window_share=window_share, **shares)
     for shape in (24, 24, 24), (72, 72, 3), (120, 120, 1):
         for signal, variance in (0.0, components), (50.0, 1):  # air, and tissue far above the Rician floor
             scan = acquire({"label": torch.full((1, *shape), signal)})
             noise = (scan["image"][0].abs() - scan["label"][0]) / scan["sigma"]
             assert float(noise.square().mean().sqrt()) == pytest.approx(variance**0.5, rel=0.04)
+
+
+@pytest.mark.parametrize("snr", [0.0, 3.0, 30.0])
+@pytest.mark.parametrize("coils", [2, 8, 64])
+def test_a_quick_sum_of_squares_is_distributed_as_a_true_one(coils, snr):
+    clean, levels = torch.full((32, 32, 32), snr), torch.tensor([0.03, 0.2, 0.5, 0.8, 0.97])
+    true = simulate.noisy_repeats(clean / coils**0.5, 1.0, torch.ones(coils)).abs().square().sum(0).sqrt()
+    quick = simulate.sums_of_squares(2 * clean, torch.tensor(2.0), torch.ones(1), coils) / 2
+    torch.testing.assert_close(quick.quantile(levels), true.quantile(levels), atol=0.12, rtol=0)
+    moments = simulate.sum_of_squares_moments(torch.tensor(snr), coils)
+    torch.testing.assert_close(moments, (true.mean(), true.std()), atol=0, rtol=0.02)
+
+
+@pytest.mark.parametrize("single_share", [0, 1])
+@pytest.mark.parametrize("coils_share", [0, 1])
+def test_a_signed_pair_asks_to_remove_unit_noise_and_no_floor(coils_share, single_share):
+    shares = {"single_share": 0, "signed_single_share": single_share, "even_repeats_share": 1}
+    acquire = RandAcquisitiond(signed_share=1, coils_share=coils_share, signed_window_share=0, **shares)
+    network = NoiseUNet(4, 4, 1)
+    for _ in range(6):
+        scan = acquire({"label": knee_phantom(SHAPE)[None]})
+        correction, weight = NoiseUnitPaird(network)(scan)["label"]
+        noise = (correction * weight)[weight > 0]
+        assert float(noise.mean()) == pytest.approx(0, abs=0.04)
+        assert float(noise.std()) == pytest.approx(1, rel=0.03 if single_share or coils_share else 0.25)
+
+
+@pytest.mark.parametrize(
+    ("shares", "raised", "spread"),
+    [
+        ({"signed_share": 0}, 0, 0.655),
+        ({"signed_share": 0}, 1, 1),
+        ({"signed_share": 1, "coils_share": 0}, 0, 1),
+        ({"signed_share": 1, "coils_share": 1}, 0, 1),
+        ({"signed_share": 1, "coils_share": 1}, 1, 1),
+    ],
+    ids=["magnitude", "raised magnitude", "signed", "coils", "raised coils"],
+)
+def test_the_estimators_label_is_the_standard_deviation_but_in_rayleigh_air(shares, raised, spread):
+    scan = RandSingleImaged(window_share=0, signed_window_share=0, **shares)({"label": torch.zeros(1, *SHAPE)})
+    pair = NoiseLevelPaird(raised, raised, rounded_share=0)(scan)
+    image, (log_sigma, measured) = pair["image"][0], pair["label"]
+    assert image.min() >= 0
+    noise = (image.diff(dim=0) / log_sigma[1:].exp())[measured[1:] * measured[:-1] > 0] / 2**0.5
+    assert float(noise.abs().median()) / 0.6745 == pytest.approx(spread, rel=0.06)
 
 
 @pytest.mark.parametrize("scanner", [0, 1])

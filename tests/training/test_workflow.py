@@ -1,6 +1,7 @@
 import csv
 import itertools
 import logging
+import sys
 
 import nibabel as nib
 import numpy as np
@@ -10,6 +11,7 @@ from bundles import CONFIGS, workflow, write_manifest, write_subjects
 from ignite.engine import Events
 from scans import acquire, gain_db, gentle_phase, knee, rms
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.utils.data import DataLoader
 
 from nexdenoise import Refusal, denoise
 from nexdenoise.networks.weights import find_weights, load_network
@@ -17,6 +19,7 @@ from nexdenoise.resources import BUNDLE_ROOT
 
 TINY = {"width": 4, "patch_size": 12, "batch_size": 2, "epochs": 2, "validation_patches": 2, "device": "cpu"}
 TINY |= {"steps_per_epoch": 4, "patch_shapes": [[16, 16, 12]], "validation_shapes": [[16, 16, 12]], "shape_phantoms": 0}
+TINY |= {"noise_level_shapes": [[20, 20, 12]], "noise_level_validation_shapes": [[20, 20, 12]]}
 NARROW = {"network_def#coarse_width": 4, "network_def#blocks": 1}
 DEFAULT, NOISE_LEVEL = "train_default", "train_noise_level"
 OVERLAYS = sorted(file.stem for file in CONFIGS.glob("train_*.json"))
@@ -64,7 +67,7 @@ def test_every_recipe_trains_logs_and_leaves_weights_that_denoise_loads(tmp_path
     start = {name: weight.clone() for name, weight in weights.items()}
     flow.run()
     for name, weight in weights.items():
-        is_trained = name.startswith("noise_level.") == (NOISE_LEVEL in overlays)
+        is_trained = name.startswith("noise_level.") or NOISE_LEVEL not in overlays
         assert torch.equal(weight, start[name]) != is_trained, name
     assert denoise(acquire(knee((20, 20, 20))), model=tmp_path / "run/model.pt").shape == (20, 20, 20)
     events = EventAccumulator(str(tmp_path / "run")).Reload()
@@ -95,14 +98,15 @@ def test_every_kind_of_scan_gives_pairs_to_learn_from(tmp_path, mixed_scans, ove
         steps_per_epoch=2,
         batch_size=1,
     )
-    patches, network, inferer, loss = (part(flow, name) for name in ("train#dataset", "network", "inferer", "loss"))
+    patches = part(flow, "train#dataset")
+    network, inferer, loss = (part(flow, f"learner#{name}") for name in ("network", "inferer", "loss"))
     volumes = patches.data
     assert len(volumes) == 12
     for volume in volumes:
         patches.data = [volume] * len(volumes)
         patches.places = patches.places[:2] if overlays else patches.places[:1]
-        for pair in patches:
-            assert loss(inferer(pair["image"][None], network), pair["label"][None]).isfinite()
+        for batch in DataLoader(patches):
+            assert loss(inferer(batch["image"], network), batch["label"]).isfinite()
 
 
 def test_every_kind_of_scan_is_evaluated_against_its_whole_signal(tmp_path, mixed_scans):
@@ -120,17 +124,21 @@ def test_every_kind_of_scan_is_evaluated_against_its_whole_signal(tmp_path, mixe
 
 def test_the_documented_options_change_the_distribution(tmp_path):
     options = {"noise#single_share": 1.0, "noise#usual_sigma": [0.02, 0.02], "noise#usual_sigma_share": 1.0}
+    options |= {"noise#signed_share": 0.0}
     noise = part(training(tmp_path, DEFAULT, **options), "noise")
     scans = [noise({"label": torch.ones(1, 8, 8, 8)}) for _ in range(20)]
     assert {len(scan["image"]) for scan in scans} == {1}
     assert np.median([scan["sigma"].median() for scan in scans]) == pytest.approx(0.02, rel=0.3)
 
 
-def test_a_short_run_learns_to_denoise(tmp_path):
+def test_a_short_run_learns_to_denoise_and_to_estimate_the_noise(tmp_path):
     training(tmp_path, DEFAULT, width=16, epochs=1, steps_per_epoch=120, learning_rate=0.02).run()
     clean = knee((32, 32, 32))
     noisy = acquire(clean, sigma=0.15)
     assert gain_db(np.abs(noisy.mean(-1)), denoise(noisy, model=tmp_path / "run/model.pt"), clean) > 1.5
+    air = torch.from_numpy(np.abs(acquire(np.zeros_like(clean), 1, 0.15)[..., 0]))
+    sigma = load_network(tmp_path / "run/model.pt").single_image_sigma(air)
+    assert float(sigma.median()) == pytest.approx(0.15, rel=0.25)  # it starts at about 0.6 of that
 
 
 class Killed(BaseException):
@@ -162,6 +170,28 @@ def test_a_killed_run_goes_on_where_it_stopped(tmp_path, step):
         whole = training(tmp_path, DEFAULT, output="whole", **options)
         whole.run()
         assert same_weights(resumed, whole)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
+def test_workers_repeat_no_patch_even_after_a_kill(tmp_path):
+    seen = []
+
+    def run(killed_at):
+        flow = training(tmp_path, DEFAULT, workers=2, **{"checkpoints#every_seconds": 0})
+        trainer = part(flow, "train#trainer")
+
+        @trainer.on(Events.ITERATION_STARTED)
+        def watch():
+            if trainer.state.iteration == killed_at:
+                raise Killed
+            seen.extend(float(patch.sum()) for patch in trainer.state.batch["label"][0])
+
+        flow.run()
+
+    with pytest.raises(Killed):
+        run(3)
+    run(None)
+    assert len(set(seen)) == len(seen) == 16
 
 
 def test_a_finished_run_is_left_as_it_is(tmp_path):

@@ -1,10 +1,12 @@
-"""Generated noise-free magnitude volumes, scaled to about 1."""
+"""Generated noise-free volumes, scaled to about 1, and other images of the same anatomy."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from nexdenoise.physics.filters import blur
 from nexdenoise.physics.simulate import chance, coordinates, log_uniform, smooth_field, uniform
 
 
@@ -84,3 +86,35 @@ def add_small_features(clean: Tensor, contrast: float) -> Tensor:
             inside = torch.minimum(uniform(0.4, 0.9) - off_plane, uniform(2.5, 9) - distance)
         change += (inside + 0.5).clamp(0, 1) * contrast * uniform(1, 5) * (1 if chance(0.5) else -1)
     return (clean + change * (clean > 0.08)).clamp_min(0)
+
+
+def without_own_noise(magnitude: Tensor) -> Tensor:
+    """Blur away a real scan's noise and empty its air, then give it sharp edges and a fine texture again."""
+    smooth, steps = (blur(magnitude, uniform(0.6, 1.1)) - uniform(0.02, 0.1)).clamp_min(0), uniform(10, 40)
+    for _ in range(int(uniform(0, 4))):
+        smooth = smooth - torch.sin(steps * smooth) / steps
+    lengths = [log_uniform(1.5, 4) * (uniform(1, 6) if chance(0.2) else 1) for _ in range(3)]
+    return smooth * torch.exp(log_uniform(0.01, 0.2) * smooth_field(smooth.shape, lengths))
+
+
+def signed_view(magnitude: Tensor) -> Tensor:
+    """What a real part, an imaginary part, a subtraction or a principal component may show of this anatomy."""
+    if chance(0.15):
+        return magnitude * (1 if chance(0.6) else -1)
+    if chance(0.06):
+        return torch.zeros_like(magnitude)
+    smooth = blur(magnitude, uniform(0.3, 0.8))  # the steps below would amplify the scan's own noise
+    view = magnitude * torch.cos(uniform(1.5, 7) * smooth + uniform(0, 2 * math.pi))  # each tissue has its own value
+    if chance(0.2):  # what is left of a phase once its smooth part is out
+        view = 2 * (view - blur(view, uniform(1.5, 5)))
+    elif chance(0.25):  # motion
+        view = sum((uniform(-2, 2) * (smooth - _shifted(smooth, axis)) for axis in range(3)), torch.zeros(()))
+    elif chance(0.15):  # a few spots, such as of activation
+        view = add_small_features(torch.ones_like(view), 0.15) - 1
+    if chance(0.4):
+        view = view * smooth_field(view.shape, log_uniform(3, 30))
+    return view * (log_uniform(0.05, 1) if chance(0.6) else 1)
+
+
+def _shifted(volume: Tensor, axis: int) -> Tensor:
+    return volume.index_select(axis, (torch.arange(volume.shape[axis]) - 1).clamp_min(0))

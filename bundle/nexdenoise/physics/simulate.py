@@ -121,3 +121,27 @@ def noisy_repeats(
     window = [None if matrix is None else matrix / matrix.norm(dim=1, keepdim=True) for matrix in window]
     noise = apply_separable(torch.randn(2, len(factors), *clean.shape), window) * sigma * factors.view(-1, 1, 1, 1)
     return clean + torch.complex(noise[0], noise[1])
+
+
+def sums_of_squares(
+    clean: Tensor, sigma: Tensor, factors: Tensor, coils: float, window: Sequence[Tensor | None] = (None, None, None)
+) -> Tensor:
+    """Like the magnitudes of `noisy_repeats`, but over 2 or more `coils`, at the cost of two.
+
+    The signal lies along one of the 2 × `coils` components. The squares of three others stand for all the rest: the
+    cube root of a χ² is nearly normal (Wilson and Hilferty, 1931), so a change of scale gives it any freedom.
+    """
+    first, second = (noisy_repeats(torch.zeros_like(clean), 1.0, torch.ones_like(factors), window) for _ in range(2))
+    root = ((first.imag.square() + second.real.square() + second.imag.square()) / 3) ** (1 / 3)
+    freedom = 2 * coils - 1
+    root = 1 - 2 / (9 * freedom) + (root - 25 / 27) * math.sqrt(3 / freedom)
+    sigma = sigma * factors.view(-1, 1, 1, 1)
+    return ((clean / sigma + first.real).square() + freedom * root.clamp_min(0) ** 3).sqrt() * sigma
+
+
+def sum_of_squares_moments(snr: Tensor, coils: float) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation of such an image in σ, to 1%, from the cumulants of its square."""
+    power = snr.square()
+    first, second, third = 2 * coils + power, 4 * (coils + power), 8 * (2 * coils + 3 * power)
+    variance = second / (4 * first) * (1 - third / (2 * first * second) + 7 * second / (8 * first.square()))
+    return (first - variance).sqrt(), variance.sqrt()

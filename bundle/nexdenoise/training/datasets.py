@@ -1,5 +1,7 @@
 """Prepared volumes, and the data set of their patches."""
 
+import os
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -7,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ignite.distributed as idist
 import torch
+from ignite.utils import convert_tensor
 from torch import Tensor
 from torch.utils.data import Dataset
 
@@ -17,6 +21,7 @@ from nexdenoise.physics.simulate import seeded
 
 Item = dict[str, Any]
 Step = Callable[[Item], Item]
+_MOST_WORKERS = 12
 
 
 def prepare(item: Item, transform: Step) -> Item:
@@ -57,13 +62,17 @@ def on_disk(tensor: Tensor, folder: str | Path) -> Tensor:
 
 @dataclass(eq=False, repr=False)
 class Patches(Dataset):
-    """A pair for each of the `places` in the volumes `data`. With a `seed`, always the same, as validation needs."""
+    """A pair for each of the `places` in the volumes `data`. With a `seed`, always the same, as validation needs.
+
+    With other patches `beside` these, `image` and `label` each hold one of these and one of those.
+    """
 
     data: Sequence[Item]
     places: Sequence[Any]
     cut: Callable[[Sequence[Item], Any], Item]
     transform: Step
     seed: int | None = None
+    beside: "Patches | None" = None
 
     def __len__(self) -> int:
         return len(self.places)
@@ -71,4 +80,17 @@ class Patches(Dataset):
     def __getitem__(self, index: int) -> Item:
         with nullcontext() if self.seed is None else seeded(self.seed + index):
             pair = self.transform(self.cut(self.data, self.places[index]))
-        return {"image": pair["image"], "label": pair["label"]}
+            other = None if self.beside is None else self.beside[index]
+        return {key: pair[key] if other is None else (pair[key], other[key]) for key in ("image", "label")}
+
+
+def to_device(batch: Item, device: torch.device, non_blocking: bool = False) -> Any:
+    """A `prepare_batch` for MONAI's engines, whose own takes only one tensor as `image`."""
+    return convert_tensor((batch["image"], batch["label"]), device, non_blocking)
+
+
+def count_workers(device: str | torch.device) -> int:
+    """How many processes simulate while a GPU learns. They must be forked, to share the volumes' nameless files."""
+    if torch.device(device).type == "cpu" or sys.platform != "linux":
+        return 0
+    return max(1, min(_MOST_WORKERS, len(os.sched_getaffinity(0)) // idist.get_nproc_per_node() - 1))

@@ -28,7 +28,8 @@ _log = logging.getLogger(__name__)
 class _Draws:
     """Where a run is in its random draws, so that a resumed run gets the very patches of an unbroken one.
 
-    Left to itself, ignite resumes an epoch from its first batch, and in a new order.
+    Left to itself, ignite resumes an epoch from its first batch, and in a new order. Workers have draws of their
+    own, so with them the rest of that epoch has new noise.
     """
 
     def __init__(self) -> None:
@@ -57,7 +58,9 @@ class _Draws:
         torch.set_rng_state(self.at_epoch_start)
         iter(loader)  # draws a seed before the order is drawn, as it did then
         left = list(loader.batch_sampler or ())[engine.state.iteration % len(loader) :]
-        engine.set_data(DataLoader(loader.dataset, batch_sampler=left, collate_fn=loader.collate_fn))
+        same = {name: getattr(loader, name) for name in ("collate_fn", "num_workers", "multiprocessing_context")}
+        worker_seeds = torch.Generator().manual_seed(int(torch.randint(2**62, ())) + engine.state.iteration)
+        engine.set_data(DataLoader(loader.dataset, batch_sampler=left, generator=worker_seeds, **same))
         engine.state.dataloader = loader  # for the epochs after this one
         torch.set_rng_state(self.resumed)
         self.resumed = None

@@ -1,6 +1,6 @@
 """MONAI transforms. They work on plain tensors, because MONAI's own drop the imaginary part."""
 
-from nexdenoise.transforms.acquisition import RandAcquisitiond, RandContrastd, RandNoised, RandPhased
+from nexdenoise.transforms.acquisition import RandAcquisitiond, RandContrastd, RandNoised, RandPhased, RandSingleImaged
 from nexdenoise.transforms.alignment import AlignRepeats
 from nexdenoise.transforms.denoising import CombineRepeats, DecodeOutput, EncodeInput, ResultAsPred
 from nexdenoise.transforms.loading import CheckKind, LoadScan, ToWorkingFrame
@@ -27,6 +27,7 @@ __all__ = [
     "RandContrastd",
     "RandNoised",
     "RandPhased",
+    "RandSingleImaged",
     "RealRepeatsd",
     "Repeats",
     "Result",

@@ -1,7 +1,7 @@
 """Simulate scans of a clean `label`. Each transform's fields are its distribution, as in physics/simulate.py."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import apply_separable, blur
 from nexdenoise.physics.noise import rough_sigma
-from nexdenoise.physics.phantoms import add_small_features
+from nexdenoise.physics.phantoms import add_small_features, signed_view, without_own_noise
 from nexdenoise.physics.simulate import (
     NoiseDistribution,
     PhaseDistribution,
@@ -21,6 +21,8 @@ from nexdenoise.physics.simulate import (
     log_uniform,
     noisy_repeats,
     smooth_field,
+    sum_of_squares_moments,
+    sums_of_squares,
     uniform,
 )
 from nexdenoise.scan import MAX_REPEATS
@@ -82,11 +84,23 @@ class RandNoised(NoiseDistribution, RandomizableTrait, Transform):
 
 @dataclass(frozen=True)
 class RandAcquisitiond(NoiseDistribution, RandomizableTrait, Transform):
-    """Every kind of `image` that the default model takes: 1 to 16 repeats, complex or magnitude, with any noise.
+    """Every kind of `image` that the default model takes: 1 to 16 repeats, complex, magnitude or signed.
 
     Adds `sigma`, the true noise map of the first repeat, and `inside`, which is false in a zeroed background.
+    If it `is_signed`, its noise counts as Gaussian. So does that of a sum of squares, which `has_coils`: its `label`
+    is its expectation, with the floor, and its `sigma` is its standard deviation.
     """
 
+    signed_share: float = 0.25
+    signed_single_share: float = 0.8
+    signed_window_share: float = 0.2
+    coils_share: float = 0.35  # of signed scans
+    coils: Range = (2, 64)
+    coil_sigma_ratio: float = 0.6  # to the σ of other scans
+    empty_air_share: float = 0.15  # the source's own noise floor would teach that air always holds some signal
+    own_floor: Range = (0.02, 0.08)
+    spotless_share: float = 0.02  # whose anatomy is rid of its own noise, so that very little can be added
+    spotless_sigma: Range = (0.0005, 0.01)
     single_share: float = 0.36
     pair_share: float = 0.8  # of the rest
     complex_single_share: float = 0.3
@@ -109,34 +123,55 @@ class RandAcquisitiond(NoiseDistribution, RandomizableTrait, Transform):
 
     def __call__(self, data: Mapping[str, Any]) -> Data:
         clean, shape = data["label"][0], data["label"].shape[1:]
-        count = 1 if chance(self.single_share) else self._draw_several()
-        is_complex = chance(self.complex_single_share if count == 1 else self.complex_repeats_share)
+        is_signed = chance(self.signed_share)
+        has_coils = is_signed and chance(self.coils_share)
+        count = 1 if chance(max(self.single_share, is_signed * self.signed_single_share)) else self._draw_several()
         level = log_uniform(*(self.usual_sigma if chance(self.usual_sigma_share) else self.any_sigma))
+        if is_spotless := chance(self.spotless_share):
+            clean, level = without_own_noise(clean), log_uniform(*self.spotless_sigma)
+        elif chance(self.empty_air_share):
+            clean = (clean - uniform(*self.own_floor)).clamp_min(0)
+        inside = _random_mask(clean) if chance(self.masked_share) else self._draw_margins(shape)
+        if has_coils:
+            level *= self.coil_sigma_ratio
+        elif is_signed:
+            clean = signed_view(clean)
         if count == 1:  # from one image, the source's own noise cannot be told from the added noise
             level = max(level, 1.5 * float(rough_sigma(clean)))
         is_thick = chance(self.thick_slab_share if shape[2] < shape[0] else self.thick_block_share)
         thickness = uniform(*self.thickness) if is_thick else 1.0
         gain = self.draw_map(shape, chance(self.sense_share), thickness)
         sigma = min(level * math.sqrt(count), _LARGEST_SIGMA) * gain
-        spread = 0.2 if chance(self.even_repeats_share) else 0.5
+        spread = 0.0 if has_coils else 0.2 if chance(self.even_repeats_share) else 0.5
         factors = torch.tensor([uniform(1 - spread, 1 + spread) for _ in range(count)])
-        window = self.draw_window(shape) if chance(self.window_share) else [None] * 3
+        has_window = not is_spotless and chance(self.signed_window_share if is_signed else self.window_share)
+        window = self.draw_window(shape) if has_window else [None] * 3
         if chance(self.windowed_signal_share):
-            clean = apply_separable(clean, window).abs()
-        if not is_complex:
-            repeats = modulus(noisy_repeats(clean, sigma, factors, window))
-        elif chance(self.real_part_share):
-            repeats = noisy_repeats(clean, sigma, factors, window).real + 0j
+            clean = apply_separable(clean, window)
+        if has_coils:
+            coils = log_uniform(*self.coils)
+            repeats = sums_of_squares(clean, sigma, factors, coils, window)
+            clean, sigma = (sigma * moment for moment in sum_of_squares_moments(clean / sigma, coils))
+        elif is_signed:
+            repeats = noisy_repeats(clean, sigma, factors, window).real
         else:
-            phase = self.phase if chance(self.gentle_ramp_share) else replace(self.phase, steepest=math.pi)
-            # Noise has no phase of its own, so turning it too is right; it moves its k-space window with the echo.
-            phasor, moves = phase.draw(shape), chance(0.5)
-            repeats = noisy_repeats(clean if moves else clean * phasor, sigma, factors, window)
-            repeats = repeats * phasor if moves else repeats
-        inside = _random_mask(clean) if chance(self.masked_share) else self._draw_margins(shape)
+            clean = clean.abs()
+            repeats = self._draw_one_coil(clean, sigma, factors, window)
         if inside is not None:
             repeats, clean = repeats * inside, clean * inside
-        return {**data, "image": repeats, "label": clean[None], "sigma": sigma * factors[0], "inside": inside}
+        scan = {"image": repeats, "label": clean[None], "sigma": sigma * factors[0], "inside": inside}
+        return {**data, **scan, "is_signed": is_signed, "has_coils": has_coils}
+
+    def _draw_one_coil(self, clean: Tensor, sigma: Tensor, factors: Tensor, window: Sequence[Tensor | None]) -> Tensor:
+        if not chance(self.complex_single_share if len(factors) == 1 else self.complex_repeats_share):
+            return modulus(noisy_repeats(clean, sigma, factors, window))
+        if chance(self.real_part_share):
+            return noisy_repeats(clean, sigma, factors, window).real + 0j
+        phase = self.phase if chance(self.gentle_ramp_share) else replace(self.phase, steepest=math.pi)
+        phasor = phase.draw(clean.shape)
+        if chance(0.5):  # Noise has no phase of its own, so turning it too is right; its window moves with the echo.
+            return noisy_repeats(clean, sigma, factors, window) * phasor
+        return noisy_repeats(clean * phasor, sigma, factors, window)
 
     def _draw_several(self) -> int:
         return 2 if chance(self.pair_share) else round(log_uniform(2.5, MAX_REPEATS))
@@ -149,6 +184,19 @@ class RandAcquisitiond(NoiseDistribution, RandomizableTrait, Transform):
         x, y = (size - int(uniform(0, 4)) for size in shape[:2])
         inside[first:x, first:y] = True
         return inside
+
+
+@dataclass(frozen=True)
+class RandSingleImaged(RandAcquisitiond):
+    """The images whose noise has to be estimated, with more of the kinds where no Rayleigh air gives it away."""
+
+    single_share: float = 1.0
+    complex_single_share: float = 0.0
+    signed_share: float = 0.42
+    signed_window_share: float = 0.3
+    coils_share: float = 0.55
+    empty_air_share: float = 0.4
+    spotless_share: float = 0.12
 
 
 def _random_mask(clean: Tensor) -> Tensor | None:

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from monai.transforms import Transform
+from torch import Tensor
 
 from nexdenoise.errors import Refusal
 from nexdenoise.networks import DenoisingNetwork, NoiseUNet
+from nexdenoise.networks.base import raised_above_zero
 from nexdenoise.physics.complex_parts import modulus, split_complex
+from nexdenoise.physics.filters import blur
 from nexdenoise.physics.noise import Combined, NoiseModel, first_of_two
+from nexdenoise.physics.rician import rician_variance
 from nexdenoise.physics.simulate import Range, chance, log_uniform, smooth_field
 from nexdenoise.transforms.volumes import Data
 
@@ -55,36 +59,77 @@ class EncodePaird(Transform):
 
 @dataclass(frozen=True)
 class NoiseUnitPaird(Transform):
-    """Encode a simulated scan as NoiseUNet does at inference. `label` becomes the correction in σ, and its weight."""
+    """Encode a simulated scan as NoiseUNet does at inference. `label` becomes the correction in σ, and its weight.
+
+    It uses no weights, so any process can run it. A single image gets its true σ, with errors like an estimate's.
+    """
 
     network: NoiseUNet
     first_of_two_share: float = 0.06  # of pairs, as fine-tuning presents a scan
-    known_sigma_share: float = 0.6  # of single images, since a whole scan gives a better estimate than a patch does
-    log_sigma_error: Range = (0.015, 0.07)
+    log_sigma_error: Range = (0.01, 0.08)
+    coil_sigma_blur: Range = (0.7, 4)  # voxels; no estimate follows the step from air to tissue exactly
 
-    @torch.no_grad()
     def __call__(self, data: Mapping[str, Any]) -> Data:
-        device = self.network.device
-        repeats, clean, sigma = (data[key].to(device) for key in ("image", "label", "sigma"))
-        inside = None if data["inside"] is None else data["inside"].to(device)
-        count = len(repeats)
-        if count == 2 and chance(self.first_of_two_share):
-            combined = first_of_two(repeats, inside)
-        elif count == 1 and chance(self.known_sigma_share):
-            estimate = sigma * torch.exp(log_uniform(*self.log_sigma_error) * smooth_field(sigma.shape, 16)).to(device)
-            combined = Combined(repeats[0], NoiseModel(estimate, magnitudes=float(not repeats.is_complex())), inside)
-        else:
-            combined = self.network.combine(repeats, inside)
-        channels, encoding = self.network.encode(combined)
-        correction = (clean[0] - modulus(encoding.mean)) / combined.noise.sigma
+        sigma, combined = data["sigma"], self._combine(data)
+        if data["is_signed"]:
+            combined = _darkest_elsewhere(combined)
+        channels, _ = self.network.encode(combined)
+        noise, inside = combined.noise, combined.inside
+        correction = (data["label"][0] - (combined.mean if noise.is_signed else modulus(combined.mean))) / noise.sigma
         # The error counts in true σ, so that a poor estimate of the noise neither hides nor swells it.
-        weight = (combined.noise.sigma * math.sqrt(combined.noise.count) / sigma) * (1 if inside is None else inside)
+        weight = (noise.sigma * math.sqrt(noise.count) / sigma) * (1 if inside is None else inside)
         return {**data, "image": channels, "label": torch.stack([correction, weight])}
 
+    def _combine(self, data: Mapping[str, Any]) -> Combined:
+        repeats, sigma, inside, is_signed = (data[key] for key in ("image", "sigma", "inside", "is_signed"))
+        if len(repeats) == 2 and not is_signed and chance(self.first_of_two_share):
+            return first_of_two(repeats, inside)
+        if len(repeats) > 1:
+            return self.network.combine(repeats, inside, is_signed)
+        if data["has_coils"]:
+            sigma = blur(sigma, log_uniform(*self.coil_sigma_blur))
+        sigma = sigma * torch.exp(log_uniform(*self.log_sigma_error) * smooth_field(sigma.shape, 16))
+        if is_signed:
+            return Combined(repeats[0], NoiseModel(sigma, torch.randn(sigma.shape), is_signed=True), inside)
+        return Combined(repeats[0], NoiseModel(sigma, magnitudes=float(not repeats.is_complex())), inside)
 
+
+def _depth(sigma: Tensor) -> float:
+    """How much darker than a patch the rest of its scan is. A signed scan is raised by its darkest voxel."""
+    return float(sigma.mean()) * log_uniform(1, 300) * chance(0.6)
+
+
+def _darkest_elsewhere(combined: Combined) -> Combined:
+    """One corner stands for the rest of the scan, and counts as not measured."""
+    mean = combined.mean.clone()
+    inside = torch.ones_like(mean, dtype=torch.bool) if combined.inside is None else combined.inside.clone()
+    mean[0, 0, 0], inside[0, 0, 0] = mean.min() - _depth(combined.noise.sigma), False
+    return replace(combined, mean=mean, inside=inside)
+
+
+@dataclass(frozen=True)
 class NoiseLevelPaird(Transform):
-    """For NoiseLevelNet: `image` becomes the first repeat's magnitude, and `label` its log σ and where that counts."""
+    """For NoiseLevelNet: `image` becomes the first repeat as that sees it, and `label` its log σ and where that counts.
+
+    That is σ of one component for a magnitude with a Rayleigh floor, and the local standard deviation for all else.
+    """
+
+    raised_coils_share: float = 0.5
+    raised_magnitude_share: float = 0.08
+    rounded_share: float = 0.3  # to whole numbers, as scanners store them
+    rounding_step: Range = (0.02, 0.7)  # in σ
 
     def __call__(self, data: Mapping[str, Any]) -> Data:
-        magnitude = modulus(data["image"][:1])
-        return {**data, "image": magnitude, "label": torch.stack([data["sigma"].log(), (magnitude[0] > 0).float()])}
+        image, sigma, inside = data["image"][0], data["sigma"], data["inside"]
+        if data["is_signed"]:
+            is_raised = not data["has_coils"] or chance(self.raised_coils_share)
+        else:
+            image, is_raised = modulus(image), chance(self.raised_magnitude_share)
+            sigma = sigma * rician_variance(data["label"][0] / sigma).sqrt() if is_raised else sigma
+        measured = torch.ones_like(image) if inside is None else inside.float()
+        if chance(self.rounded_share):
+            step = sigma.mean() * log_uniform(*self.rounding_step)
+            image = (image / step).round() * step
+        if is_raised:
+            image = raised_above_zero(image, inside) + _depth(sigma) * measured
+        return {**data, "image": image[None], "label": torch.stack([sigma.log(), measured])}
