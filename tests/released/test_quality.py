@@ -12,9 +12,9 @@ _ALLOWED_LOSS = 0.05  # dB; bfloat16 costs under 0.02
 @pytest.mark.parametrize(
     ("model", "repeats", "recorded"),
     [
-        ("default", NOISY, 14.64),
-        ("default", np.abs(NOISY), 15.44),
-        ("default", np.abs(NOISY[..., :1]), 15.13),
+        ("default", NOISY, 14.56),
+        ("default", np.abs(NOISY), 15.39),
+        ("default", np.abs(NOISY[..., :1]), 15.05),
         ("paper", NOISY, 12.27),
     ],
     ids=["complex", "magnitudes", "single", "paper"],

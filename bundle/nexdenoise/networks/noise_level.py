@@ -1,4 +1,4 @@
-"""A small network that estimates the noise map of a single magnitude image."""
+"""A small network that estimates the noise map of a single image."""
 
 import math
 
@@ -36,7 +36,10 @@ class _Vote(nn.Module):
 
 
 class NoiseLevelNet(nn.Module):
-    """(batch, x, y, z) magnitudes to the natural log of σ of one complex component, on the same grid.
+    """(batch, x, y, z) positive images to the natural log of σ, on the same grid.
+
+    For a magnitude with a Rayleigh floor, that is σ of one complex component. For any other image, such as a sum of
+    squares or a signed image raised above zero, it is the local standard deviation.
 
     It reads the cosine spectrum of each 4³ block, relative to that block's own level, so it knows no units. Flat blocks
     outvote their neighbours at edges. They vote twice: knowing the first result, a block can tell air, whose mean gives
@@ -68,7 +71,7 @@ class NoiseLevelNet(nn.Module):
         blocks = functional.pad(magnitude, padding, mode="replicate")
         for axis in (1, 2, 3):
             blocks = blocks.unfold(axis, _BLOCK, _BLOCK)
-        blocks = blocks.flatten(4)
+        blocks = _without_background(blocks.flatten(4))
         measured = (blocks != 0).float().mean(-1)
         energy = (blocks @ self.basis.T).square_()
         variation = 0.5 * torch.log(energy[..., 1:].mean(-1) + SIGMA_FLOOR**2)
@@ -94,6 +97,13 @@ class NoiseLevelNet(nn.Module):
         log_sigma = log_sigma.minimum(blur(variation, 1.5, vote) + math.log(2.5))
         fine = functional.interpolate(log_sigma[:, None], scale_factor=_BLOCK, mode="trilinear")
         return fine[:, 0, : shape[0], : shape[1], : shape[2]]
+
+
+def _without_background(blocks: Tensor) -> Tensor:
+    """Zero the constant that fills whole blocks, if there is one: it is a mask's value, and no measurement."""
+    low, high = blocks.aminmax(dim=-1)
+    constant = low.where((low == high) & (low != 0), torch.nan).flatten(1).nanmedian(1).values
+    return blocks.where(blocks != constant.view(-1, 1, 1, 1, 1), 0)
 
 
 def _contrasts(means: Tensor) -> Tensor:
