@@ -4,11 +4,13 @@ from functools import cache
 
 import numpy as np
 import torch
-from scipy import ndimage
+from scipy import ndimage, signal
 from scipy.spatial.transform import Rotation
 
+from nexdenoise.inference import load_pipeline
 from nexdenoise.physics import simulate
 from nexdenoise.physics.phantoms import knee_phantom
+from nexdenoise.scan import Scan
 
 
 @cache
@@ -51,6 +53,27 @@ def moved(clean, degrees=(0, 0, 0), voxels=(0, 0, 0)):
     """Turned about its centre and shifted, by splines."""
     turn, centre = Rotation.from_rotvec(degrees, degrees=True).as_matrix(), (np.array(clean.shape) - 1) / 2
     return ndimage.affine_transform(clean, turn, centre - turn @ centre + voxels, order=4, mode="mirror").clip(0)
+
+
+def sum_of_squares(clean, coils, sigma, count=1, seed=0):
+    """Magnitudes, (x, y, z, repeat)."""
+    squares = np.random.default_rng(seed).noncentral_chisquare(
+        2 * coils, ((clean / sigma) ** 2)[..., None].repeat(count, -1)
+    )
+    return (np.asarray(sigma)[..., None] * np.sqrt(squares)).astype(np.float32)
+
+
+def zero_filled(volume, shape):
+    for axis, size in enumerate(shape):
+        volume = signal.resample(volume, size, axis=axis)
+    return volume
+
+
+def found_in(repeats, **options):
+    """The result for (x, y, z, repeat), and what was found of the noise."""
+    scan = Scan(np.ascontiguousarray(np.moveaxis(repeats, -1, 0)), np.eye(4))
+    image, findings = load_pipeline(**options).denoise(scan)
+    return image, findings.noise
 
 
 def acquire_each(cleans, sigma=0.05):

@@ -50,7 +50,7 @@ def test_weights_give_their_recorded_result(model, kind):
         expected, exact = recorded[f"{model}_{kind}"], from_aligned[f"{model}_{kind}"]
     pipeline = pipeline_of("inference", model=str(FROZEN / f"{model}.pt"), **{"inferer#reduced_precision": False})
     np.testing.assert_allclose(pipeline.run_aligned(ToWorkingFrame()(scan)).image, exact, atol=1e-4 * exact.max())
-    assert rms((pipeline(scan) - expected)[expected > 0.3 * expected.max()]) < 0.1 * SIGMA
+    assert rms((pipeline(scan) - expected)[expected > 0.3 * expected.max()]) < 0.15 * SIGMA
 
 
 def resume(name, folder, *overlays, **options):

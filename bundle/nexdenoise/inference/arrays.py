@@ -19,6 +19,9 @@ def denoise(
     strength: float = 1.0,
     complex_output: bool = False,
     each: bool = False,
+    series: bool = False,
+    sigma: float | ArrayLike | None = None,
+    coils: float | None = None,
     device: str | None = None,
 ) -> np.ndarray:
     """Denoise one scan, exactly as `nexdenoise denoise` does.
@@ -30,10 +33,14 @@ def denoise(
         strength: from 0, the aligned average, to 1, fully denoised.
         complex_output: return complex64 and not the magnitude.
         each: denoise every volume on its own, and return them all.
+        series: the volumes differ, as in diffusion or fMRI. Denoise them together, and return them all.
+        sigma: σ of one component of one repeat, in the input's units: a number or an (x, y, z) map.
+        coils: the number of coils in a root sum of squares. Like `sigma`, it is estimated by default.
         device: "cpu", "cuda" or "cuda:N". By default, the GPU if there is one.
 
     Returns:
-        The float32 magnitude, or signed image, in the input's units: (x, y, z), or the input's shape with `each`.
+        The float32 magnitude, or signed image, in the input's units. It is (x, y, z), but has the input's shape
+        with `each` or `series`.
 
     Raises:
         Refusal: a ValueError that names the cause and the remedy.
@@ -43,9 +50,18 @@ def denoise(
     sizes = np.asarray(spacing, dtype=float)
     if sizes.shape != (3,) or not (np.isfinite(sizes) & (sizes > 0)).all():
         raise Refusal(f"spacing is {spacing}. Give three positive voxel sizes in millimetres.")
-    pipeline = load_pipeline(model, device, strength=strength, complex_output=complex_output, each=each)
+    pipeline = load_pipeline(
+        model,
+        device,
+        strength=strength,
+        complex_output=complex_output,
+        each=each,
+        series=series,
+        sigma=sigma,
+        coils=coils,
+    )
     image = pipeline(Scan(volumes, np.diag([*sizes, 1])))
-    if not each:
+    if not (each or series):
         return image
     return image[0] if one_volume else np.moveaxis(image, 0, -1)
 

@@ -16,7 +16,7 @@ from nexdenoise.inference.configs import build, read_config
 from nexdenoise.inference.devices import choose_device, with_enough_memory
 from nexdenoise.inference.precision import standard_settings
 from nexdenoise.inference.tiling import HaloInferer, OnTile
-from nexdenoise.io import FoundScan
+from nexdenoise.io import FoundScan, digest_of_files, find_scans
 from nexdenoise.networks import DenoisingNetwork
 from nexdenoise.networks.weights import find_weights
 from nexdenoise.options import Options
@@ -130,10 +130,21 @@ class Pipeline:
             "complex": bool(self.options.complex_output),
             "each": bool(self.options.each),
             "series": bool(self.options.series),
+            "sigma": _identity(self.options.sigma),
+            "coils": self.options.coils,
             "resample_mm": self.resample_millimetres,
         }
         digest = hashlib.sha256(self.weights.read_bytes()).hexdigest()
         return {"version": __version__, "weights_sha256": digest, "options": options}
+
+
+def _identity(sigma: Any) -> float | str | None:
+    """A number as it is, and the checksum of a map."""
+    if isinstance(sigma, str | Path):
+        return digest_of_files(find_scans([Path(sigma)]).only_scan("Give one image as --sigma.").sources)
+    if sigma is None or np.ndim(sigma) == 0:
+        return sigma and float(sigma)
+    return hashlib.sha256(np.ascontiguousarray(sigma, np.float32).tobytes()).hexdigest()
 
 
 def _index_of(kind: type, steps: Steps) -> int:
@@ -146,7 +157,12 @@ def load_pipeline(model: str | Path | None = None, device: str | None = None, **
 
 
 def pipeline_for(options: Options) -> Pipeline:
-    settings = {"strength": float(options.strength), "complex": bool(options.complex_output)}
+    settings: dict[str, Any] = {
+        "strength": float(options.strength),
+        "complex": bool(options.complex_output),
+        "coils": options.coils,
+    }
+    settings["sigma"] = Path(options.sigma) if isinstance(options.sigma, str) else options.sigma
     with standard_settings():
         weights, device = find_weights(options.model), choose_device(options.device)
         pipeline = build(read_config("inference", weights=weights, device=device, **settings), "pipeline")

@@ -12,6 +12,7 @@ from nexdenoise.physics.noise import FULL_COVERAGE, Combined, Coverage, NoiseMod
 
 WEIGHTS_FORMAT = 1
 _SIGMAS_ABOVE_ZERO = 5.0
+Run = Callable[[Tensor], Tensor]  # applies a network to a batch, in windows
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Encoding:
     mean: Tensor  # of the repeats, or only its magnitude where the phase is not needed
     noise: NoiseModel
     phasor: Tensor | None = None  # the smooth phase that was taken out of the input
+    inside: Tensor | None = None
 
 
 class DenoisingNetwork(nn.Module):
@@ -29,6 +31,7 @@ class DenoisingNetwork(nn.Module):
     receptive_radius: int  # in voxels: no output depends on input further away
     grid: int = 1  # tiles must start at multiples of this
     bytes_per_voxel: int  # peak working memory of inference in float32
+    takes_any_grid = True  # or else it knows only the grid that a scanner exports
     description: Tensor
     __jit_unused_properties__ = ("device",)
 
@@ -64,13 +67,18 @@ class DenoisingNetwork(nn.Module):
         """The network's real (channel, x, y, z) input, and what `decode` needs."""
         raise NotImplementedError
 
-    def infer(self, channels: Tensor, encoding: Encoding, run: Callable[[Tensor], Tensor]) -> Tensor:
-        """The output to decode. `run` applies this network to a batch, in tiles."""
+    def infer(self, channels: Tensor, encoding: Encoding, run: Run) -> Tensor:
+        """The output to decode."""
         return run(channels[None])[0]
 
     def decode(self, output: Tensor, encoding: Encoding, with_phase: bool) -> Tensor:
         """The denoised (x, y, z) image: its magnitude, or complex if `with_phase`."""
         raise NotImplementedError
+
+    def denoise_gaussian(self, combined: Combined, run: Run) -> Tensor:
+        """A real image with Gaussian noise, to which every other kind can be brought."""
+        channels, encoding = self.encode(combined)
+        return self.decode(run(channels[None])[0], encoding, False)
 
 
 def raised_above_zero(signed: Tensor, inside: Tensor | None) -> Tensor:

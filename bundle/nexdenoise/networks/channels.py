@@ -21,7 +21,7 @@ def make_channels(combined: Combined, magnitude: Tensor, phasor: Tensor | None, 
     torch.sub(magnitude, level, out=channels[DETAIL]).div_(sigma)
     # How many magnitudes each voxel is the mean of. In training, only magnitudes came without a sample of their noise.
     count = torch.as_tensor(combined.noise.magnitudes, device=sigma.device) + (
-        combined.noise.is_signed and sample is None
+        combined.noise.is_gaussian and sample is None
     )
     is_scatter = (count > 0) & (sample is not None)
     if phasor is not None:

@@ -1,23 +1,22 @@
 """The default model: a U-Net that steers the shrinkage of local spectra, in units of the local noise."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nexdenoise.networks.base import DenoisingNetwork, Encoding, raised_above_zero
+from nexdenoise.networks.base import DenoisingNetwork, Encoding, Run, raised_above_zero
 from nexdenoise.networks.blocks import fold, unfold
 from nexdenoise.networks.channels import is_measured, magnitude_in_sigma, make_channels
 from nexdenoise.networks.cross_check import cross_checked
 from nexdenoise.networks.local_spectrum import COEFFICIENTS, LocalSpectrum, log_power, shrinkage_head
 from nexdenoise.networks.noise_level import NoiseLevelNet
 from nexdenoise.networks.similar_voxels import SimilarVoxels
-from nexdenoise.physics.complex_parts import modulus
+from nexdenoise.physics.complex_parts import join_complex, modulus, split_complex, unit
 from nexdenoise.physics.filters import blur, cosine_basis
 from nexdenoise.physics.noise import SIGMA_FLOOR, Combined
-from nexdenoise.physics.phase import denoised_phase
+from nexdenoise.physics.phase import wide_phase
 from nexdenoise.physics.slabs import voxelwise
 from nexdenoise.physics.unsteady_phase import followed_phase
 
@@ -25,6 +24,7 @@ from nexdenoise.physics.unsteady_phase import followed_phase
 _LARGEST_CORRECTION = 12.0
 # The least squared error erases faint spots. Leaving this share of the removed detail makes more of them detectable.
 _DETAIL_LEFT = 0.03
+_KEPT_MEAN_WIDTH = 6.0  # voxels
 
 
 def _block_kernel() -> Tensor:
@@ -65,7 +65,7 @@ class NoiseUNet(DenoisingNetwork):
     def __init__(self, width: int = 64, coarse_width: int = 96, blocks: int = 2) -> None:
         super().__init__(width=width, coarse_width=coarse_width, blocks=blocks)
         self.receptive_radius = 24 + 16 * blocks
-        self.bytes_per_voxel = 150 + 2 * width
+        self.bytes_per_voxel = 102 + 2 * width
         self.noise_level = NoiseLevelNet()
         self.block_kernel: Tensor
         self.register_buffer("block_kernel", _block_kernel(), persistent=False)
@@ -135,23 +135,43 @@ class NoiseUNet(DenoisingNetwork):
         return self.noise_level(modulus(image)[None])[0].detach().exp().clamp_min_(SIGMA_FLOOR)
 
     def encode(self, combined: Combined, with_phase: bool = False) -> tuple[Tensor, Encoding]:
-        mean, noise = combined.mean, replace(combined.noise, sample=None)  # the largest scans need the sample's room
+        mean, noise = combined.mean, combined.noise
         phasor, lost = followed_phase(mean, noise.sigma) if mean.is_complex() else (None, None)
-        magnitude = raised_above_zero(mean, combined.inside) if noise.is_signed else voxelwise(modulus, mean)
-        encoding = Encoding(mean, noise, phasor) if with_phase or noise.is_signed else Encoding(magnitude, noise)
+        magnitude = raised_above_zero(mean, combined.inside) if noise.is_gaussian else voxelwise(modulus, mean)
+        if with_phase or noise.is_gaussian:
+            encoding = Encoding(mean, noise, phasor, combined.inside)
+        else:  # the largest scans need the room
+            encoding = Encoding(magnitude, replace(noise, sample=None))
         return make_channels(combined, magnitude, phasor, lost), encoding
 
-    def infer(self, channels: Tensor, encoding: Encoding, run: Callable[[Tensor], Tensor]) -> Tensor:
+    def infer(self, channels: Tensor, encoding: Encoding, run: Run) -> Tensor:
+        """For a result with its phase, the denoised real and imaginary part follow the correction."""
         output = run(channels[None])[0]
-        return cross_checked(output, channels, encoding.noise.sigma, run) if encoding.noise.count > 1 else output
+        if encoding.noise.count > 1:
+            output = cross_checked(output, channels, encoding.noise.sigma, run)
+        if encoding.phasor is None:
+            return output
+        return torch.cat([output, split_complex(self._denoised_parts(encoding, run)[None])])
+
+    def _denoised_parts(self, encoding: Encoding, run: Run) -> Tensor:
+        """Once the wide phase is out, local fields are anatomy in the imaginary part, and both parts are Gaussian."""
+        phasor = wide_phase(encoding.mean)
+        turned, noise = encoding.mean * phasor.conj(), replace(encoding.noise, magnitudes=0.0, is_signed=True)
+        real, imaginary = (
+            self.denoise_gaussian(Combined(part.contiguous(), noise, encoding.inside), run)
+            for part in (turned.real, turned.imag)
+        )
+        return torch.complex(real, imaginary).mul_(phasor)
 
     def decode(self, output: Tensor, encoding: Encoding, with_phase: bool) -> Tensor:
-        sigma, magnitude = encoding.noise.sigma, modulus(encoding.mean)
-        correction = output[0].clamp(-_LARGEST_CORRECTION, _LARGEST_CORRECTION).mul_(magnitude > 0)
+        mean, noise = encoding.mean, encoding.noise
+        correction = output[0].clamp(-_LARGEST_CORRECTION, _LARGEST_CORRECTION)
+        correction *= encoding.inside if noise.is_gaussian and encoding.inside is not None else mean != 0
         correction.lerp_(blur(correction, 1.5), _DETAIL_LEFT)  # the smooth part, such as the Rician bias, goes in full
-        if encoding.noise.is_signed:
-            return encoding.mean.addcmul(correction, sigma)
-        magnitude.addcmul_(correction, sigma).clamp_min_(0)
-        if with_phase and encoding.phasor is not None:
-            return magnitude * denoised_phase(encoding.mean, encoding.phasor, sigma)
+        if noise.is_gaussian:  # it has no bias to remove
+            image = mean.addcmul(correction.sub_(blur(correction, _KEPT_MEAN_WIDTH, encoding.inside)), noise.sigma)
+            return image if noise.floor is None else noise.floor.signal_of(image, encoding.inside)
+        magnitude = modulus(mean).addcmul_(correction, noise.sigma).clamp_min_(0)
+        if with_phase and mean.is_complex():
+            return magnitude * unit(join_complex(output[1:])[0] if len(output) > 1 else mean)
         return magnitude

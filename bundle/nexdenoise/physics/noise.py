@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nexdenoise.physics.complex_parts import TINY, modulus, power, unit
 from nexdenoise.physics.filters import blur, blur_halved, halve, sample, unhalve
+from nexdenoise.physics.floor import Floor
 from nexdenoise.physics.rician import rician_variance
 from nexdenoise.physics.slabs import voxelwise
 
@@ -39,6 +40,16 @@ class NoiseModel:
     weights: tuple[float, ...] = (1.0,)  # of the repeats: the inverse of their variances, with a sum of 1
     magnitudes: Tensor | float = 0.0  # how many were averaged, each with its Rician floor; 0 where noise is Gaussian
     is_signed: bool = False  # the image is real, and no magnitude
+    floor: Floor | None = (
+        None  # of several coils. Such a magnitude is denoised as a Gaussian image, and then freed of it.
+    )
+    is_floor_shown: bool | None = None  # of a magnitude: whether its air, or the user, told the number of coils
+    band: tuple[int, ...] | None = None  # the size of the acquired grid, where the scan's own is zero-filled
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the image is real, and the network is to keep its local mean."""
+        return self.is_signed or self.floor is not None
 
     @property
     def count(self) -> int:
@@ -51,7 +62,11 @@ class NoiseModel:
         if self.count > 1 and magnitudes.any():  # they scatter less where the signal is low
             for _ in range(3):
                 variance = measured / blur(rician_variance(signal / (variance * magnitudes + TINY).sqrt()), 3.0, inside)
-        return variance.sqrt().nan_to_num_(0, 0)
+        sigma = variance.sqrt().nan_to_num_(0, 0)
+        if inside is None or not inside.any():
+            return sigma
+        typical = sample(sigma[inside][None, None]).median()  # a voxel that was rounded or masked to 0 had noise too
+        return sigma.where(inside, (blur(sigma * inside, 3.0) + 0.01 * typical) / (blur(inside.float(), 3.0) + 0.01))
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,12 @@ def smooth_phase(image: Tensor, sigma: Tensor | None = None) -> Tensor:
     return _turn(_follow(flat, sigma, stages), ramps)
 
 
+def wide_phase(image: Tensor) -> Tensor:
+    """As `smooth_phase`, but leaving local fields in the image."""
+    flat, ramps, slice_axis, coherent = _without_ramps(image.clone())
+    return _turn(unit(_mean_of_others(flat, (3.0, 3.0, 3.0) if coherent else _in_plane(4.0, slice_axis))), ramps)
+
+
 def closer_phase(image: Tensor, smooth: Tensor) -> Tensor:
     """A second round, within the slices of the last axis, for phase that changes too quickly across them."""
     return unit(_mean_of_others(image * smooth.conj(), _in_plane(4.0, 2))).mul_(smooth)

@@ -11,24 +11,38 @@ from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import resize
 from nexdenoise.physics.noise import Coverage
 from nexdenoise.physics.slabs import voxelwise
+from nexdenoise.transforms.acquired_grid import noise_on_grid, to_scans_grid
+from nexdenoise.transforms.noise_estimator import NoiseEstimator
 from nexdenoise.transforms.stages import Context, Prepared, Repeats, Result
 from nexdenoise.transforms.volumes import Data
 
 
 class CombineRepeats(Transform):
-    """Average aligned repeats, and estimate their noise. `resample` may put them on another grid for the network."""
+    """Average aligned repeats on the grid that was acquired, and estimate their NoiseModel.
+
+    `sigma` and `coils` overrule the estimates. `resample` may put the repeats on a grid of its own choice instead.
+    """
 
     def __init__(
-        self, network: DenoisingNetwork, complex_output: bool = False, resample: Callable[[Data], Data] = dict
+        self,
+        network: DenoisingNetwork,
+        complex_output: bool = False,
+        resample: Callable[[Data], Data] = dict,
+        sigma: Any = None,
+        coils: float | None = None,
     ) -> None:
         self.network, self.complex_output, self.resample = network, complex_output, resample
+        self.estimate = NoiseEstimator(network, sigma, coils)
 
     def __call__(self, repeats: Repeats) -> Prepared:
         drops_phase = repeats.values.is_complex() and not self.complex_output
         average = voxelwise(lambda slab: modulus(slab.mean(0)) if drops_phase else slab.mean(0), repeats.values)
         seen = self.resample({"image": repeats.values, "spacing": repeats.spacing, "inside": repeats.frame.measured})
-        coverage = repeats.coverage if seen["image"] is repeats.values else Coverage(averaged=repeats.coverage.averaged)
-        combined = self.network.combine(seen["image"], seen["inside"], repeats.is_signed, coverage)
+        if seen["image"] is repeats.values:
+            combined = self.estimate(repeats)
+        else:
+            coverage = Coverage(averaged=repeats.coverage.averaged)
+            combined = self.network.combine(seen["image"], seen["inside"], repeats.is_signed, coverage)
         return Prepared(combined, average, repeats.frame, repeats.changes)
 
 
@@ -53,14 +67,17 @@ class DecodeOutput(Transform):
         context: Context = data["context"]
         encoding, average = context.encoding, context.average
         image = self.network.decode(data["pred"], encoding, self.complex_output)
-        if image.shape != average.shape:
+        noise = noise_on_grid(encoding.noise, average.shape)
+        if noise.band is not None:
+            image = to_scans_grid(image, average, noise, context.frame.measured)
+        elif image.shape != average.shape:
             # Detail too fine for the network's grid never reached it, and stays as it was measured.
             seen = resize(resize(average, image.shape), average.shape)
             image = resize(image, average.shape) + (average - seen)
-            image = image if self.complex_output or encoding.noise.is_signed else image.clamp_min_(0)
+            image = image if self.complex_output or noise.is_signed else image.clamp_min_(0)
         if not image.sum().isfinite():
             raise Refusal("its values span more than float32 can compute with. Mask the extreme voxels with NaN.")
-        return Result(image, average, encoding.noise, context.changes, context.frame, self.strength)
+        return Result(image, average, noise, context.changes, context.frame, self.strength)
 
 
 class ResultAsPred(Transform):

@@ -21,6 +21,7 @@ from nexdenoise.transforms.stages import Frame, Repeats
 _BRIGHT_END = 0.99  # the quantile that is scaled to 1
 # Of the bright end. Interpolation takes a magnitude a little below zero, in scattered voxels.
 _NEAR_ZERO, _DEEPEST_RINGING, _MOST_SCATTERED = 0.01, 0.25, 0.02
+_PLATEAU, _MOSTLY = 5, 0.25  # voxels along a square's side; a share of the neighbours
 _WIDEST_SPACING = 1.05  # of slices with no gap, over their thickness
 _THICK = 1.5  # times the smallest side of a voxel
 _THINNEST_SLICE, _THICKEST_PARTITION = 2.0, 3.0  # mm, of 2D and of 3D scans where no header says which it is
@@ -74,6 +75,8 @@ class ToWorkingFrame(Transform):
         source = torch.from_numpy(scan.repeats).permute(0, *(axis + 1 for axis in axes))
         device = "cpu" if self.network is None else self.network.device
         values = source.to(device, memory_format=torch.contiguous_format, copy=True)
+        if (background := _constant_background(values)) is not None:
+            values.masked_fill_(background[0], 0)
         scale, invalid = _bright_end(values), None
         if not values.mul_(1 / scale).sum().isfinite():
             invalid = ~values.isfinite().all(0)
@@ -82,11 +85,13 @@ class ToWorkingFrame(Transform):
         is_signed = not values.is_complex() and any(map(_is_signed, values))
         if not (is_signed or values.is_complex()):
             values.clamp_min_(0)
-        frame = Frame(tuple(axes), scale, None if measured.all() else measured, invalid)
+        frame = Frame(tuple(axes), scan.affine, scale, None if measured.all() else measured, invalid, background)
         spacing, numbers = tuple(scan.spacing[axis] for axis in axes), tuple(range(1, len(values) + 1))
         is_unstated = scan.acquisition.is_2d is None and scan.acquisition.slice_thickness is None
         may_be_3d = is_unstated and spacing[2] <= _THICKEST_PARTITION
-        return Repeats(values, spacing, frame, numbers, is_signed, _are_2d_slices(spacing, scan.acquisition), may_be_3d)
+        are_slices, matrix = _are_2d_slices(spacing, scan.acquisition), scan.acquisition.acquired_matrix
+        stated = tuple(matrix[axis] for axis in axes)
+        return Repeats(values, spacing, frame, numbers, is_signed, are_slices, may_be_3d, acquired_matrix=stated)
 
 
 def _are_2d_slices(spacing: Sequence[float], acquisition: Acquisition) -> bool:
@@ -96,6 +101,22 @@ def _are_2d_slices(spacing: Sequence[float], acquisition: Acquisition) -> bool:
     has_gaps = spacing[2] > _WIDEST_SPACING * (acquisition.slice_thickness or math.inf)
     is_slab = spacing[2] >= _THICK * min(spacing)
     return has_gaps or (is_slab and (acquisition.is_2d or spacing[2] >= _THINNEST_SLICE))
+
+
+def _constant_background(values: Tensor) -> tuple[Tensor, float] | None:
+    """Where every repeat holds one value other than 0, as padding, a mask or z-scoring leave it, and that value."""
+    if values.is_complex() or min(values.shape[1:3]) < _PLATEAU:
+        return None
+    planes = values[0, :, :, :: max(1, values.shape[3] // 16)]
+    squares = planes.unfold(0, _PLATEAU, _PLATEAU).unfold(1, _PLATEAU, _PLATEAU).flatten(3)
+    plateaus = squares[(squares == squares[..., :1]).all(-1)][:, 0]
+    if not len(plateaus := plateaus[plateaus != 0].cpu()):
+        return None
+    constant = float(plateaus.mode().values)
+    is_equal = functools.reduce(torch.logical_and, (repeat == constant for repeat in values))
+    # Noise in whole numbers meets the value too, but seldom in most of a voxel's neighbours.
+    background = is_equal & (blur(is_equal.float(), 1.0) > _MOSTLY)
+    return (background, constant) if background.any() else None
 
 
 def _bright_end(values: Tensor) -> float:

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nexdenoise.findings import Findings, RepeatChange
+from nexdenoise.findings import Findings, NoiseFindings, RepeatChange
 from nexdenoise.networks import Encoding
 from nexdenoise.physics.complex_parts import modulus, unit
+from nexdenoise.physics.filters import sample
 from nexdenoise.physics.noise import FULL_COVERAGE, Combined, Coverage, NoiseModel
 
 
@@ -21,18 +22,27 @@ class Frame:
     """The way back from the working frame to the scan's own."""
 
     axes: tuple[int, ...]  # the scan's axis for each working axis
+    affine: np.ndarray  # the scan's
     scale: float
     measured: Tensor | None  # false where every repeat is 0; None if nowhere
     invalid: Tensor | None  # true where a repeat is not finite
+    background: tuple[Tensor, float] | None = None  # where the scan holds a constant other than 0, and which
 
     def restore(self, image: Tensor) -> Tensor:
-        """Give an (x, y, z) image the scan's units, zeros, NaNs and order of axes."""
+        """Give an image the scan's units, zeros, NaNs and order of axes."""
         image = image * self.scale
         if self.measured is not None:
             image *= self.measured
+        if self.background is not None:
+            image.masked_fill_(*self.background)
+        return self.restore_map(image, scale=False)
+
+    def restore_map(self, image: Tensor, scale: bool = True) -> Tensor:
+        """As `restore`, for what has a value in the background too."""
+        image = image * self.scale if scale else image
         if self.invalid is not None:
             image.masked_fill_(self.invalid, torch.nan)
-        return image.permute([self.axes.index(axis) for axis in range(3)])
+        return image.movedim((-3, -2, -1), tuple(axis - 3 for axis in self.axes))
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,7 @@ class Repeats:
     may_be_3d: bool = False  # no header says so, but such slices could be a 3D scan's
     coverage: Coverage = FULL_COVERAGE
     changes: tuple[RepeatChange, ...] = ()
+    acquired_matrix: tuple[int | None, ...] = (None, None, None)  # as a header states it
     is_part: bool = False  # of a longer scan, whose other parts are brought onto the same first repeat
 
     @property
@@ -95,7 +106,20 @@ class Result:
 
     @property
     def findings(self) -> Findings:
-        return Findings(self.changes)
+        noise, frame = self.noise, self.frame
+        signal, sigma = (
+            sample(modulus(self.denoised)).flatten(),
+            sample(noise.sigma.expand(self.denoised.shape)).flatten(),
+        )
+        found = NoiseFindings(
+            sigma=float(sigma[signal >= signal.mean()].median()) * frame.scale,
+            coils=noise.floor.coils if noise.floor else 1.0 if noise.is_floor_shown else None,
+            is_magnitude=noise.is_floor_shown is not None,
+            is_signed=noise.is_signed,
+            acquired_matrix=noise.band and tuple(noise.band[frame.axes.index(axis)] for axis in range(3)),
+            background=frame.background and frame.background[1],
+        )
+        return Findings(self.changes, found)
 
     @property
     def blended(self) -> Tensor:
@@ -119,4 +143,4 @@ class Result:
     @property
     def noise_map(self) -> np.ndarray:
         """σ of one component of the average."""
-        return self.frame.restore(self.noise.of_average(self.denoised.abs(), self.frame.measured)).cpu().numpy()
+        return self.frame.restore_map(self.noise.of_average(self.denoised.abs(), self.frame.measured)).cpu().numpy()

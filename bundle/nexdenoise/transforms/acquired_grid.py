@@ -1,0 +1,50 @@
+"""From a zero-filled scan's grid to the one that was acquired, where noise is nearly white, and back."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch import Tensor
+
+from nexdenoise.physics.filters import blur
+from nexdenoise.physics.noise import NoiseModel
+from nexdenoise.physics.spectrum import detail_beyond_band, map_on_grid, on_grid
+from nexdenoise.transforms.stages import Repeats
+
+
+def to_acquired_grid(repeats: Repeats, shape: Sequence[int]) -> Repeats:
+    def moved(mask: Tensor | None) -> Tensor | None:
+        return None if mask is None else map_on_grid(mask, shape)
+
+    values, measured, coverage = (
+        on_grid(repeats.values, shape, repeats.frame.measured),
+        moved(repeats.frame.measured),
+        repeats.coverage,
+    )
+    if not (values.is_complex() or repeats.is_signed):
+        values.abs_()
+    return replace(
+        repeats,
+        values=values if measured is None else values.mul_(measured),
+        frame=replace(repeats.frame, measured=measured),
+        coverage=replace(coverage, trusted=moved(coverage.trusted), as_magnitudes=moved(coverage.as_magnitudes)),
+    )
+
+
+def to_scans_grid(image: Tensor, average: Tensor, noise: NoiseModel, measured: Tensor | None) -> Tensor:
+    """A denoised `image` on the grid of the `average`, on which `noise` and `measured` lie too."""
+    inside = None if measured is None else map_on_grid(measured, image.shape)
+    image = on_grid(image, average.shape, inside).add_(detail_beyond_band(average, image.shape, noise.sigma, measured))
+    return image if image.is_complex() or noise.is_signed else image.abs_()
+
+
+def noise_on_grid(noise: NoiseModel, shape: Sequence[int]) -> NoiseModel:
+    """Its maps on another grid. The sample is left behind."""
+    if noise.sigma.shape == tuple(shape):
+        return replace(noise, sample=None)
+
+    def moved(smooth: Tensor) -> Tensor:
+        return blur(map_on_grid(smooth, shape), 0.8)
+
+    floor = noise.floor and replace(noise.floor, sigma=moved(noise.floor.sigma))
+    magnitudes = map_on_grid(noise.magnitudes, shape) if isinstance(noise.magnitudes, Tensor) else noise.magnitudes
+    return replace(noise, sigma=moved(noise.sigma), sample=None, magnitudes=magnitudes, floor=floor)
