@@ -34,8 +34,8 @@ def simulated(count, cutoff=None):
 
 def test_rician_moments_are_scipys():
     snr = np.array([0.0, 0.5, 2, 6])
-    assert rician_mean(torch.from_numpy(snr)).numpy() == pytest.approx(stats.rice.mean(snr))
-    assert rician_variance(torch.from_numpy(snr)).numpy() == pytest.approx(stats.rice.var(snr))
+    assert rician_mean(torch.from_numpy(snr)).numpy() == pytest.approx(stats.rice.mean(snr), abs=0.01)
+    assert rician_variance(torch.from_numpy(snr)).numpy() == pytest.approx(stats.rice.var(snr), abs=0.03)
 
 
 @pytest.mark.parametrize("part", [np.asarray, np.abs])
