@@ -1,6 +1,7 @@
 """All that users can say about how scans are read and denoised."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ class Options:
     imaginary: tuple[Path, ...] = ()  # the imaginary parts of the inputs, which are real parts
     phase_units: str | None = None
     ignore_phase: bool = False  # read magnitudes alone
+    participant_label: Sequence[str] = ()  # read only these subjects of a BIDS dataset
 
     def __post_init__(self) -> None:
         if not 0 <= self.strength <= 1:

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io import find_scans, read_scan, result_fields
+from nexdenoise.io import find_scans, read_scan
+from nexdenoise.io.discovery.result_fields import result_fields
 from nexdenoise.options import Options
 
 from .synthetic import affine, classic, levels, save_dicom, save_nifti, save_parrec

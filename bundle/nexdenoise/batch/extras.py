@@ -38,6 +38,9 @@ class NoiseMaps(Destinations):
     def __init__(self, output: Path, overwrite: bool) -> None:
         super().__init__(output, None if image_suffix(output) else DEFAULT_FORMAT.name, False, overwrite)
 
+    def bids_place(self, scan: FoundScan) -> None:
+        """BIDS has no name for a noise map."""
+
     def stage(
         self,
         renames: ExitStack,
@@ -65,7 +68,7 @@ class Reports(Output):
         check_writable(output.parent if self.is_one_file else output, self.option)
 
     def path_for(self, scan: FoundScan) -> Path:
-        return self.output if self.is_one_file else self.output / f"{scan.name}_report.html"
+        return self.output if self.is_one_file else self.folder_for(scan) / f"{scan.name}_report.html"
 
     def targets(self, scan: FoundScan) -> list[Target]:
         """One page shows all of a series."""

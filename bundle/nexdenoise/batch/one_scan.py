@@ -17,7 +17,6 @@ from nexdenoise.io import (
     claimed,
     digest_of_files,
     reading,
-    result_fields,
     staged_image,
     unwritable,
 )
@@ -60,7 +59,9 @@ def denoise_scan(
         origin = _origin(found, with_checksum=not all(target.output.is_one_file for target in targets))
         for output, _, path in kept:
             output.check_up_to_date(path, origin, lambda: get_pipeline().provenance)
-        findings = _make(found, get_pipeline, due, origin, progress) if due else NO_FINDINGS
+        findings = _make(found, destinations, get_pipeline, due, origin, progress) if due else NO_FINDINGS
+    with _naming_failures(destinations.output, destinations.option):
+        destinations.describe(found, extras, lambda: get_pipeline().provenance)
     new = [target for target in due if target.output is destinations]
     for remark in dict.fromkeys(remark for target in new for remark in destinations.remarks(target.scan)):
         logging.getLogger(__name__).warning("%s: %s", found.name, remark)
@@ -71,6 +72,7 @@ def denoise_scan(
 
 def _make(
     found: FoundScan,
+    destinations: Destinations,
     get_pipeline: Callable[[], "Pipeline"],
     targets: Sequence[Target],
     origin: Mapping[str, Any],
@@ -78,7 +80,7 @@ def _make(
 ) -> Findings:
     """Read, denoise and write. All files keep hidden names until the last is written, so it is all of them or none."""
     scan = next(found.load_groups(1)) if found.is_long else found.load()
-    fields = {target.scan: result_fields(target.scan) for target in targets if not isinstance(target.output, Extra)}
+    fields = {target.scan: destinations.fields(target.scan) for target in targets if target.output is destinations}
     source, pipeline = found if found.is_long else scan, get_pipeline()
     extras = [target.output for target in targets if isinstance(target.output, Extra)]
     try:
@@ -99,9 +101,8 @@ def _make(
             if isinstance(output, Extra):
                 output.stage(renames, path, part, assessment, at, provenance)
             else:
-                renames.enter_context(
-                    staged_image(part, image[at], path, provenance | findings.record() | fields[member])
-                )
+                record = provenance | findings.record() | fields[member]
+                renames.enter_context(staged_image(part, image[at], path, record, copied=destinations.copied(member)))
     return findings
 
 

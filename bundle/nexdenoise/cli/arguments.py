@@ -79,6 +79,7 @@ def _add_input_arguments(command: argparse.ArgumentParser) -> None:
     add("--imaginary", **files, help="the inputs are real parts, and these their imaginary parts, in the same order")
     add("--phase-units", metavar="UNITS", help="radians, milliradians, degrees, signed-4096 or unsigned-4096")
     add("--ignore-phase", action="store_true", help="use the magnitude images alone")
+    add("--participant-label", nargs="+", action="extend", default=[], metavar="ID", help="only these BIDS subjects")
 
 
 def _path(text: str) -> Path:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from nexdenoise.io.base.bids import GRADIENT_SUFFIXES
+from nexdenoise.io.base.bids import ASL_CONTEXT, GRADIENT_SUFFIXES
 from nexdenoise.io.base.format import PROGRAM
 from nexdenoise.io.formats import image_suffix, stem_of
 
@@ -58,12 +58,12 @@ def is_whole(result: Path, record: Mapping[str, Any]) -> bool:
 
 
 def _companions(result: Path, record: Mapping[str, Any]) -> dict[str, Path]:
-    files = {_checksum_key(suffix): companion_path(result, suffix) for suffix in GRADIENT_SUFFIXES}
+    files = {_checksum_key(suffix): companion_path(result, suffix) for suffix in (*GRADIENT_SUFFIXES, ASL_CONTEXT)}
     return {key: file for key, file in files.items() if key in record}
 
 
 def _checksum_key(suffix: str) -> str:
-    return f"{suffix.lstrip('.')}_sha256"
+    return f"{suffix.strip('.').partition('.')[0]}_sha256"
 
 
 def digest_of_files(paths: Iterable[Path]) -> str:

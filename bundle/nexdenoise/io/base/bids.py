@@ -1,12 +1,19 @@
 """The conventions of BIDS and FSL that reading and writing share."""
 
 import json
+import os
+import re
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+DESCRIPTION = "dataset_description.json"
 GRADIENT_SUFFIXES = (".bval", ".bvec")
+ASL_CONTEXT = "context.tsv"  # follows the stem of an _asl image
+LABEL = "[a-zA-Z0-9+]+"
+_IMAGE = re.compile(rf"(.*/)(sub-{LABEL})/(ses-{LABEL}/)?[a-z]+/\2(_[a-z]+-{LABEL})*_{LABEL}\.nii(\.gz)?")
 # BIDS allows a list with one value for each volume.
 _PER_VOLUME = """
     EchoTime InversionTime SpinLockTime FlipAngle RepetitionTimePreparation TriggerDelayTime PostLabelingDelay
@@ -30,9 +37,30 @@ _PER_SCAN = """
     BackgroundSuppression BackgroundSuppressionNumberPulses BackgroundSuppressionPulseTime M0Type M0Estimate
     TotalAcquiredPairs VascularCrushing VascularCrushingVENC LookLocker PCASLType CASLType PASLType BolusDuration
     BolusCutOffFlag BolusCutOffDelayTime BolusCutOffTechnique LabelingSlabThickness ContrastBolusIngredient
+    FrameAcquisitionDuration SoftwareVersions ScanOptions ReceiveCoilActiveElements GradientSetType MatrixCoilMode
+    NegativeContrast SpoilingGradientMoment SpoilingGradientDuration
 """
 VOLUME_FIELDS = frozenset(_PER_VOLUME.split())
 _FIELDS = VOLUME_FIELDS.union(_PER_SCAN.split())
+
+
+class BidsPlace(NamedTuple):
+    """Where a scan of a dataset has its result."""
+
+    root: Path  # of the input dataset, absolute
+    result: str  # from the root of the derivative
+    renamed: Mapping[Path, str]  # the same for every image that is denoised
+
+
+def absolute(path: Path) -> Path:
+    """Links are not followed, as DataLad keeps each image elsewhere, under another name."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def root_of(image: Path) -> Path | None:
+    """The dataset's folder, if the image is named and placed by the rules of BIDS."""
+    match = _IMAGE.fullmatch(absolute(image).as_posix())
+    return Path(match[1]) if match and Path(match[1], DESCRIPTION).is_file() else None
 
 
 def acquisition_fields(fields: Mapping[str, Any]) -> dict[str, Any]:

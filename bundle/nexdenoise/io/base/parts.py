@@ -72,6 +72,7 @@ class Part:
     is_oriented: bool = True  # False where the files give the voxel size, but no directions or position
     is_result: bool = False  # its header says that this program wrote it
     is_uniform: bool = False  # MP2RAGE's ratio of two images, whose noise fills its range as that of phase does
+    derived: str | None = None  # what it is, if its header says that it was calculated from images
     agent: Mapping[str, Any] = field(default_factory=dict)  # what its files say of a contrast agent, if one was given
     acquisitions: tuple[Acquisition, ...] = ()  # one for each volume, or none
 

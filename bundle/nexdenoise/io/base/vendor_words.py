@@ -47,4 +47,6 @@ def map_with_units(units: object) -> str | None:
     word = str(units).strip().lower()
     if word in ("hz", "rad/s", "t", "ppm"):
         return "a field map"
+    if re.fullmatch(r"m?s|1/s|mm\^?2/s|ml/100g/min", word):
+        return "a calculated map"
     return "a velocity map" if re.fullmatch(r"[cm]?m/s(ec)?", word) else None

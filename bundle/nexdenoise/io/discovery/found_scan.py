@@ -8,6 +8,7 @@ import numpy as np
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import contrast_difference
+from nexdenoise.io.base.bids import BidsPlace
 from nexdenoise.io.base.guards import check_grid, check_size
 from nexdenoise.io.base.parts import Candidate, Component, Part, size_text
 from nexdenoise.io.base.series_kinds import SeriesKind
@@ -30,6 +31,7 @@ class FoundScan:
     kind: SeriesKind | None = None  # None for repeats of one image
     contrasts: tuple[int, ...] = field(default=(), repr=False)  # as in Scan
     members: tuple["FoundScan", ...] = field(default=(), repr=False)  # its echoes or the like, if each has a result
+    bids: BidsPlace | None = field(default=None, repr=False)
 
     @property
     def results(self) -> tuple["FoundScan", ...]:

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import agent_difference, contrast_difference
+from nexdenoise.io.base.bids import root_of
 from nexdenoise.io.base.format import Findings, InputFile
+from nexdenoise.io.base.labels import LABELS, holds_labels
 from nexdenoise.io.base.nex_layout import AVERAGE, NexPlace, nex_places
 from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, opaque_key
 from nexdenoise.io.discovery.image_names import COMPONENT_WORDS, ImageName, family_name, parse_name
@@ -76,6 +78,9 @@ def _read(
 ) -> _Image | None:
     path = file.path
     assert file.format.read_header
+    if name.derived and not (file.named or read_record(path)):  # its header may be that of colours or vectors
+        findings.leave_unused(path, name.not_acquired or name.derived)
+        return None
     part = file.format.read_header(path)
     if part.is_result or read_record(path):
         findings.results.add(path)
@@ -83,7 +88,7 @@ def _read(
         name = replace(name, image=f"NEX{place.repeat}", component=place.component, run=place.repeat)
     given = _given_component(file, options)
     sidecar = read_sidecar(file, part, given or name.component)
-    if what := name.not_acquired or sidecar.not_acquired:
+    if what := name.not_acquired or sidecar.not_acquired or (None if file.named else sidecar.part.derived):
         if given:
             raise Refusal(f"{path}: {what}, not the {given} part of an image. Leave it out.")
         findings.leave_unused(path, what)
@@ -105,6 +110,13 @@ def _read(
         contrast={**name.contrast, **sidecar.part.contrast},
         repeat_number=name.run,
     )
+    if path not in findings.results and holds_labels(part):
+        if file.named:
+            raise Refusal(
+                f"{path}: {LABELS}, as its values are whole numbers with no noise. Give the MR image instead."
+            )
+        findings.leave_unused(path, LABELS)
+        return None
     return _Image(file, name, sidecar, part)
 
 
@@ -123,7 +135,7 @@ def _split_runs(images: list[_Image], options: Options) -> list[list[_Image]]:
     scans: list[list[_Image]] = []
     for run in sorted(runs, key=lambda run: -1 if run[0].name.run is None else run[0].name.run):
         alike = (scan for scan in scans if scan[0].name.run is not None)
-        host = next((scan for scan in alike if not agent_difference(_agent(scan), _agent(run))), None)
+        host = next((scan for scan in alike if _are_repeats(scan, run)), None)
         if join and host:
             host += run
         else:
@@ -131,6 +143,15 @@ def _split_runs(images: list[_Image], options: Options) -> list[list[_Image]]:
     if sum(scan[0].name.run is not None for scan in scans) > 1:  # each is called after its first run
         scans = [[replace(one, name=replace(one.name, scan=scan[0].name.image)) for one in scan] for scan in scans]
     return scans
+
+
+def _are_repeats(scan: list[_Image], run: list[_Image]) -> bool:
+    """In a dataset, runs may be planned anew, and those outside anat/ each serve a series of their own."""
+    path, one, other = run[0].file.path, scan[0].part, run[0].part
+    is_apart = one.grid.difference(other.grid) or contrast_difference(one.contrast, other.contrast)
+    if root_of(path) and (is_apart or path.absolute().parent.name != "anat"):
+        return False
+    return not agent_difference(_agent(scan), _agent(run))
 
 
 def _agent(images: list[_Image]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Container
 from dataclasses import dataclass
 
+from nexdenoise.io.base.labels import LABELS
 from nexdenoise.io.base.parts import Component
 
 COMPONENT_WORDS = {
@@ -26,12 +27,22 @@ _OTHER_PHASE = re.compile(
 )
 _RUN = re.compile(r"(?:^|_)run-(\d+)(?=_|$)")
 _MEMBER = re.compile(r"(?:^|_)(?:(?:echo|inv)-[^_]+|e\d+)(?=_|$)")
+_MAP = "a calculated map"
 _NOT_ACQUIRED = {
     r"phasediff": "a phase difference between echoes",
     r"fieldmap(hz)?": "a field map",
     r"phMag": "a mixture of phase and magnitude images",
-    r"ADC|(T1|T2|T2star|R1|R2|R2star|Chi|TB1)map": "a calculated map",
+    r"ADC|(T1|T2|T2star|R1|R2|R2star|Chi|TB1)map": _MAP,
 }
+# The endings that BIDS, FSL, FreeSurfer, ANTs and DIPY give to their outputs.
+_DERIVED = {
+    r"(brain|deface|head)?masks?|d?seg|probseg|segmentation|(?<!asl_)label(s|map)?|aseg|aparc|wmparc|pve_\d": LABELS,
+    r"(t[12](star|rho)?|r[12](star)?|pd|mt[rv]|mwf|chi|[sm]0|[tr]?b1|adc|fa|dwi|stat|noise)[_-]?map": _MAP,
+    r"mtsat|(exp|e)?adc|(col)?fa|md|cbf|qsm|tensor|[tzf]stat\d*|(var)?cope\d+|sigma": _MAP,
+    r"xfm|1(inverse)?warp": "a displacement field",
+    r"norf": "a scan of noise alone",
+}
+_BESIDE_FA = re.compile(r"(.*_)([lv][123]|[ar]d|mo|s0|sse)")  # alone, these can be a visit or a diagnosis
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,7 @@ class ImageName:
     subject: str | None
     contrast: dict[str, str]
     not_acquired: str | None  # what it is, if it is no part of an acquired image
+    derived: str | None  # the same, by weaker signs, which users overrule by naming the file
 
 
 def parse_name(stem: str, neighbours: Container[str] = ()) -> ImageName:
@@ -70,7 +82,14 @@ def parse_name(stem: str, neighbours: Container[str] = ()) -> ImageName:
         next(
             (what for words, what in _NOT_ACQUIRED.items() if re.fullmatch(words, last_word) and not is_protocol), None
         ),
+        _derived(stem.lower(), neighbours),
     )
+
+
+def _derived(stem: str, neighbours: Container[str]) -> str | None:
+    if (fitted := _BESIDE_FA.fullmatch(stem)) and f"{fitted[1]}fa" in neighbours:
+        return _MAP
+    return next((what for words, what in _DERIVED.items() if re.search(rf"(^|[_.+-])({words})$", stem)), None)
 
 
 def family_name(name: str) -> str:

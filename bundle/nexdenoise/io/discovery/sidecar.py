@@ -10,9 +10,10 @@ import numpy as np
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import contrast_agent, is_2d, partition_count, positive, whole
-from nexdenoise.io.base.bids import acquisition_fields, gradient_axes
+from nexdenoise.io.base.bids import ASL_CONTEXT, acquisition_fields, gradient_axes
 from nexdenoise.io.base.format import InputFile
 from nexdenoise.io.base.guards import reading
+from nexdenoise.io.base.labels import LABELS
 from nexdenoise.io.base.parts import COMPONENT_LETTERS, LPS_TO_RAS, Component, Grid, Part, opaque_key
 from nexdenoise.io.base.phase import is_one_turn, units_named
 from nexdenoise.io.base.series_kinds import SeriesKind, first_kind, marked_kind
@@ -28,6 +29,7 @@ _CONTRAST = {
     "FlipAngle": "flip angle",
 }
 _NAMES = ("SequenceName", "PulseSequenceName", "PulseSequenceDetails", "SeriesDescription")
+_MASK_TYPES = ("Brain", "Lesion", "Face", "ROI")
 _MARKING = {"ArterialSpinLabelingType": SeriesKind.ASL, "TaskName": SeriesKind.FMRI, "VolumeTiming": SeriesKind.FMRI}
 
 
@@ -73,7 +75,7 @@ def read_sidecar(image: InputFile, part: Part, named_component: Component | None
         timed = "AcquisitionTime" in fields
         described = replace(
             part,
-            sidecars=(*files, *bvals[-1:], *bvecs[-1:]),
+            sidecars=(*files, *bvals[-1:], *bvecs[-1:], *sidecars_of(image, ASL_CONTEXT)[-1:]),
             contrast={name: values[0] for name, values in settings.items() if values and name not in varying},
             listed=tuple(dict(zip(listed, values, strict=True)) for values in zip(*listed.values(), strict=True)),
             series=kind,
@@ -81,6 +83,7 @@ def read_sidecar(image: InputFile, part: Part, named_component: Component | None
             patient=opaque_key(*identity) if identity else None,
             stated_units=part.stated_units or units_named(fields.get("Units")),
             usual_units=USUAL_PHASE_UNITS.get(vendor_of(fields.get("Manufacturer", "")), ()),
+            derived=LABELS if fields.get("Type") in _MASK_TYPES else part.derived,
             is_uniform=names_uniform_image(*words, image.stem, fields.get("SeriesDescription")),
             agent=contrast_agent(fields),
             acquisitions=_acquisitions(fields, part, b_values, directions),

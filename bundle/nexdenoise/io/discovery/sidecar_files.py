@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.bids import GRADIENT_SUFFIXES
+from nexdenoise.io.base.bids import DESCRIPTION, GRADIENT_SUFFIXES, absolute
 from nexdenoise.io.base.format import InputFile, beside
 from nexdenoise.io.base.guards import reading
 from nexdenoise.io.formats import BY_SUFFIX
@@ -20,14 +20,14 @@ _BIDS_DEPTH = 4  # the data type's folder, the session's, the subject's and the 
 def sidecars_of(image: InputFile, suffix: str) -> list[Path]:
     """Those that it inherits by the rule of BIDS, from the most general on, and then its own."""
     *entities, kind = image.stem.split("_")
-    folders = image.path.absolute().parents[:_BIDS_DEPTH] if image.stem.startswith("sub-") else ()
-    root = next((depth for depth, folder in enumerate(folders) if (folder / "dataset_description.json").is_file()), 0)
+    folders = absolute(image.path).parents[:_BIDS_DEPTH] if image.stem.startswith("sub-") else ()
+    root = next((depth for depth, folder in enumerate(folders) if (folder / DESCRIPTION).is_file()), 0)
     inherited = []
     for folder in reversed(folders[: root + 1]):
         for path in sorted(folder.glob(f"*{glob.escape(kind)}{suffix}"), key=lambda path: len(path.name)):
-            *own_entities, own_kind = path.stem.split("_")
-            applies = own_kind == kind and set(own_entities) <= set(entities) and path.stem != image.stem
-            if applies and not any(path.with_suffix(extension).exists() for extension in BY_SUFFIX):
+            *own_entities, own_kind = (stem := path.name.removesuffix(suffix)).split("_")
+            applies = own_kind == kind and set(own_entities) <= set(entities) and stem != image.stem
+            if applies and not any(path.with_name(stem + extension).exists() for extension in BY_SUFFIX):
                 inherited.append(path)
     return [path for path in (*inherited, beside(image.path, image.stem, suffix)) if path.is_file()]
 

@@ -1,4 +1,4 @@
-"""Find the scans among files and folders, from headers alone."""
+"""Find the scans among files and folders, from headers and the few voxels that show a label image."""
 
 import re
 from collections import Counter
@@ -10,6 +10,7 @@ from nexdenoise.errors import Refusal
 from nexdenoise.io.base.format import Findings, InputFile, PassedOver, Refused
 from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, natural_key, opaque_key
 from nexdenoise.io.base.phase import PHASE_UNITS
+from nexdenoise.io.discovery.datasets import with_bids_places
 from nexdenoise.io.discovery.families import join_families
 from nexdenoise.io.discovery.found_scan import FoundScan, assemble
 from nexdenoise.io.discovery.image_files import find_image_scans
@@ -70,7 +71,8 @@ def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Su
     if options.phase_units is not None and options.phase_units not in PHASE_UNITS:
         raise Refusal(f"--phase-units {options.phase_units}: unknown units. Choose from {', '.join(PHASE_UNITS)}.")
     findings = Findings()
-    files, seen = list_files([Path(path) for path in (*inputs, *options.phase, *options.imaginary)], findings)
+    given = [Path(path) for path in (*inputs, *options.phase, *options.imaginary)]
+    files, seen = list_files(given, options.participant_label, findings)
     options = replace(options, phase=_entry_points(options.phase), imaginary=_entry_points(options.imaginary))
     paths = (*_entry_points(inputs), *options.phase, *options.imaginary)
     _read_headers(files, options, findings)
@@ -79,7 +81,7 @@ def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Su
     candidates = [
         image for one in candidates for image in _with_real_apart(_without_trace(one, options, findings), options)
     ]
-    scans = _assemble_all(_with_unique_names(candidates), options, findings)
+    scans = _assemble_all(_with_unique_names(candidates), paths, options, findings)
     if options.phase_units and scans and not any(Component.PHASE in scan.components for scan in scans):
         raise Refusal(f"{paths[0]}: no phase image is used, so --phase-units has no effect. Name it with --phase.")
     results = findings.results - {path for candidate in candidates for part in candidate.parts for path in part.sources}
@@ -94,15 +96,18 @@ def read_scan(paths: Path | Sequence[Path], options: Options = DEFAULT_OPTIONS) 
     return find_scans(inputs, options).only_scan("Give the files of one of them.").load()
 
 
-def _assemble_all(candidates: list[Candidate], options: Options, findings: Findings) -> list[FoundScan]:
+def _assemble_all(
+    candidates: list[Candidate], inputs: Sequence[Path], options: Options, findings: Findings
+) -> list[FoundScan]:
     sizes = Counter(candidate.family for candidate in candidates if candidate.family and not options.each)
-    scans = []
+    scans, families = [], []
     for candidate in candidates:
         family = candidate.family if candidate.family and sizes[candidate.family] > 1 else None
         with findings.trying(candidate.parts[0].sources[0]):
             scan = assemble(candidate, options, has_siblings=family is not None)
-            scans.append((scan, family and family._replace(name=_safe(family.name) or scan.name)))
-    return join_families(scans)
+            scans.append(scan)
+            families.append(family and family._replace(name=_safe(family.name) or scan.name))
+    return join_families(list(zip(with_bids_places(scans, inputs), families, strict=True)))
 
 
 def _entry_points(paths: Sequence[Path]) -> tuple[Path, ...]:

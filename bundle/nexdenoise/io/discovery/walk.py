@@ -1,10 +1,12 @@
 """List the image files among the inputs."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from nexdenoise.errors import Refusal
+from nexdenoise.io.base.bids import DESCRIPTION, LABEL, absolute
 from nexdenoise.io.base.format import Findings, Format, InputFile, beside
 from nexdenoise.io.base.guards import damaged, reading
 from nexdenoise.io.base.identity import FileIdentity
@@ -12,10 +14,14 @@ from nexdenoise.io.discovery.sidecar_files import SIDECAR_SUFFIXES
 from nexdenoise.io.formats import FORMATS, HEADER_OF_DATA, format_of, image_suffix, stem_of, titles
 
 _RAW_DATA = tuple(suffix for format in FORMATS.values() for suffix in format.raw_suffixes)
+_NOT_RAW = ("derivatives", "sourcedata", "code", "stimuli")  # folders at the top of a BIDS dataset
 
 
-def list_files(inputs: Sequence[Path], findings: Findings) -> tuple[list[InputFile], list[Path]]:
-    """The image files, and every file that was seen."""
+def list_files(
+    inputs: Sequence[Path], participants: Sequence[str], findings: Findings
+) -> tuple[list[InputFile], list[Path]]:
+    """The image files, of these participants if any are given, and every file that was seen."""
+    wanted = {label.removeprefix("sub-") for label in participants}
     _check_inputs(inputs)
     inputs = list(dict.fromkeys(entry_point(path) for path in inputs))
     several_folders = sum(path.is_dir() for path in inputs) > 1
@@ -24,8 +30,10 @@ def list_files(inputs: Sequence[Path], findings: Findings) -> tuple[list[InputFi
     for root in inputs:
         named = not root.is_dir()
         prefix = (root.resolve().name,) if several_folders else ()
-        for path in [root] if named else _walk(root, findings):
+        for path in [root] if named else _walk(root, wanted, findings):
             seen.append(path)
+            if wanted and _participant(path) not in wanted:
+                continue
             with findings.trying(path), reading(path, "an image"):
                 if not (kind := _image_format(path, named, findings)):
                     continue
@@ -37,7 +45,17 @@ def list_files(inputs: Sequence[Path], findings: Findings) -> tuple[list[InputFi
                     continue
                 folders = () if named else prefix + path.parent.relative_to(root).parts
                 files.append(InputFile(path, stem_of(path), kind, folders, named))
+    if absent := sorted(wanted - set(map(_participant, seen if wanted else ()))):
+        raise Refusal(
+            f"{inputs[0]}: no files of sub-{', sub-'.join(absent)}. "
+            "Give --participant-label the names of its sub- folders, or leave it out."
+        )
     return files, seen
+
+
+def _participant(path: Path) -> str | None:
+    labels = re.findall(rf"/sub-({LABEL})", absolute(path).as_posix())
+    return labels[-1] if labels else None
 
 
 def _check_inputs(inputs: Sequence[Path]) -> None:
@@ -74,7 +92,7 @@ def entry_point(path: Path) -> Path:
     return path
 
 
-def _walk(root: Path, findings: Findings) -> Iterator[Path]:
+def _walk(root: Path, participants: Collection[str], findings: Findings) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         with findings.trying(Path(error.filename)), reading(Path(error.filename), "a folder"):
             raise error
@@ -88,7 +106,15 @@ def _walk(root: Path, findings: Findings) -> Iterator[Path]:
         for name in sorted(subfolders + names):
             if name.startswith("."):
                 findings.pass_over(Path(folder, name), "hidden")
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        skipped = {name for name in subfolders if name.startswith(".")}
+        subjects = {name for name in subfolders if name.startswith("sub-")}
+        if participants:
+            skipped |= {name for name in subjects if _participant(Path(name)) not in participants}
+        for name in _NOT_RAW if subjects or DESCRIPTION in names else ():
+            if name in subfolders:
+                findings.leave_unused(Path(folder, name), "a BIDS folder for other than raw data")
+                skipped.add(name)
+        subfolders[:] = sorted(set(subfolders) - skipped)
         yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
 
 

@@ -19,12 +19,14 @@ from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import positive
 from nexdenoise.io.base.format import PROGRAM, Format
 from nexdenoise.io.base.guards import check_grid, check_stored_size, reading
+from nexdenoise.io.base.labels import LABELS
 from nexdenoise.io.base.parts import Component, Grid, Part
 from nexdenoise.scan import Acquisition, Scan
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the code of the spatial unit: metres, microns
 _SECONDS = {8: 1.0, 16: 1e-3, 24: 1e-6}  # by the code of the unit of time
 _VECTORS = (*range(1004, 1011), 2003, 2004)  # codes of intent
+_DERIVED = {1002: LABELS, 1003: LABELS} | dict.fromkeys((*range(2, 25), 1001), "a calculated map")
 _GZIP = b"\x1f\x8b"
 _GEOMETRY_FIELDS = (
     "qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z",
@@ -60,6 +62,7 @@ def read_header(path: Path) -> Part:
         header,
         stated_units="signed-4096" if (voxels.slope, voxels.inter) == (2, -4096) else None,
         is_result=header["descrip"].item().startswith(PROGRAM.encode()),
+        derived=_DERIVED.get(int(header["intent_code"])),
         acquisitions=(Acquisition(time_step=step),) * count,
     )
 

@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nexdenoise.errors import Refusal
+from nexdenoise.io.base.bids import ASL_CONTEXT, BidsPlace
 from nexdenoise.io.base.identity import FileIdentity
 from nexdenoise.io.base.series_kinds import EPI_KINDS, SeriesKind
 from nexdenoise.io.discovery.found_scan import FoundScan
+from nexdenoise.io.discovery.result_fields import result_fields
 from nexdenoise.io.discovery.survey import Survey
 from nexdenoise.io.formats import DEFAULT_FORMAT, FORMATS, WRITABLE_FORMATS, image_suffix
 from nexdenoise.io.record import companion_path, is_whole, read_record, record_path, recorded_files
+from nexdenoise.io.writing.derivatives import check_ours, derivative_fields, describe_dataset
 from nexdenoise.io.writing.gradients import gradient_files
 from nexdenoise.io.writing.results import refuse_input, result_format
 
@@ -44,6 +47,10 @@ class Output(ABC):
     def files_of(self, path: Path, scan: FoundScan) -> list[Path]:
         """All that is written for `path`."""
         return [path]
+
+    def folder_for(self, scan: FoundScan) -> Path:
+        """The scans of a BIDS dataset keep their folders."""
+        return (self.output / scan.bids.result).parent if scan.bids else self.output
 
     @abstractmethod
     def path_for(self, scan: FoundScan) -> Path:
@@ -86,10 +93,41 @@ class Destinations(Output):
             result_format(output, is_complex, self.option, FORMATS[format])
         check_writable(output.parent if self.is_one_file else output, self.option)
 
+    def protect_inputs(self, survey: Survey) -> None:
+        super().protect_inputs(survey)
+        if place := next(filter(None, map(self.bids_place, survey.scans)), None):
+            check_ours(self.output, place.root)
+
+    def bids_place(self, scan: FoundScan) -> BidsPlace | None:
+        """Its place, if it is written as part of a BIDS derivative."""
+        return scan.bids if not self.is_one_file and self.format in (None, DEFAULT_FORMAT.name) else None
+
     def path_for(self, scan: FoundScan) -> Path:
-        path = self.output if self.is_one_file else self.output / f"{scan.name}{self.ending}{self._suffix(scan)}"
+        if place := self.bids_place(scan):
+            return self.output / place.result
+        path = (
+            self.output if self.is_one_file else self.folder_for(scan) / f"{scan.name}{self.ending}{self._suffix(scan)}"
+        )
         result_format(path, self.is_complex, self.option)
         return path
+
+    def fields(self, scan: FoundScan) -> dict[str, Any]:
+        """What the result's sidecar keeps of the source's."""
+        place = self.bids_place(scan)
+        return result_fields(scan) | (derivative_fields(scan, place, self.output) if place else {})
+
+    def copied(self, scan: FoundScan) -> dict[str, Path]:
+        """The source's files that go beside the result as they are, by their suffixes."""
+        contexts = [path for path in scan.first[0].sidecars if path.name.endswith(ASL_CONTEXT)]
+        keeps_volumes = scan.result_volumes == scan.first[0].count
+        return {ASL_CONTEXT: contexts[0]} if contexts and keeps_volumes and self.bids_place(scan) else {}
+
+    def describe(
+        self, scan: FoundScan, others: Iterable[Output], get_provenance: Callable[[], Mapping[str, Any]]
+    ) -> None:
+        """Once a result is there, make its folder a BIDS derivative if it is to be one."""
+        if place := self.bids_place(scan):
+            describe_dataset(self.output, place.root, get_provenance()["version"], (one.output for one in others))
 
     def check_free(self, path: Path, scan: FoundScan) -> None:
         _, *sidecars = self.files_of(path, scan)
@@ -111,7 +149,7 @@ class Destinations(Output):
 
     def files_of(self, path: Path, scan: FoundScan) -> list[Path]:
         gradients = gradient_files(scan.acquisitions, scan.affine) if self.has_gradients and image_suffix(path) else {}
-        return [path, record_path(path), *(companion_path(path, suffix) for suffix in gradients)]
+        return [path, record_path(path), *(companion_path(path, suffix) for suffix in (*gradients, *self.copied(scan)))]
 
     def remarks(self, scan: FoundScan) -> list[str]:
         """What users must be told about a new result's files."""

@@ -55,8 +55,12 @@ def staged_image(
     provenance: Mapping[str, Any],
     option: str = "--output",
     with_gradients: bool = True,
+    copied: Mapping[str, Path] | None = None,
 ) -> Iterator[None]:
-    """Write an image and its sidecars under hidden names, which become the real ones if the block raises nothing."""
+    """Write an image and its sidecars under hidden names, which become the real ones if the block raises nothing.
+
+    `copied` are files of the source that go beside the image as they are, by the suffixes that they get.
+    """
     format = result_format(path, np.iscomplexobj(image), option)
     assert format.write
     if image.ndim not in (3, 4) or image.shape[-3:] != scan.repeats.shape[1:]:
@@ -64,7 +68,9 @@ def staged_image(
     image = image.astype(np.complex64 if np.iscomplexobj(image) else np.float32, copy=False)
     scan = _as_written(scan, len(image) if image.ndim == 4 else 1)
     gradients = gradient_files(scan.acquisitions, scan.affine) if with_gradients and not format.is_series else {}
-    targets = [path, record_path(path), *(companion_path(path, suffix) for suffix in gradients)]
+    contents = {suffix: text.encode("ascii") for suffix, text in gradients.items()}
+    contents |= {suffix: source.read_bytes() for suffix, source in (copied or {}).items()}
+    targets = [path, record_path(path), *(companion_path(path, suffix) for suffix in contents)]
     # The result lands last, so that it never exists without the others.
     with ExitStack() as renames:
         image_file, record_file, *others = (renames.enter_context(atomic_path(target)) for target in targets)
@@ -72,9 +78,9 @@ def staged_image(
         for target in targets:
             refuse_input(target, inputs, option)
         format.write(scan, image, image_file, provenance)
-        companions = dict(zip(gradients, others, strict=True))
+        companions = dict(zip(contents, others, strict=True))
         for suffix, file in companions.items():
-            file.write_text(gradients[suffix], encoding="ascii")
+            file.write_bytes(contents[suffix])
         record_file.write_text(make_record(path, image_file, provenance, companions), encoding="utf-8")
         yield
         for stale in set(recorded_files(path)) - set(targets):

@@ -11,6 +11,7 @@ from pydicom.uid import UID
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.format import PROGRAM, Findings, InputFile, Refused
 from nexdenoise.io.base.guards import damaged, reading
+from nexdenoise.io.base.labels import LABELS, holds_labels
 from nexdenoise.io.base.nex_layout import AVERAGE, NexPlace, nex_places
 from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, opaque_key
 from nexdenoise.io.base.series_kinds import first_kind
@@ -72,7 +73,11 @@ def find_dicom_scans(files: Sequence[InputFile], options: Options, findings: Fin
         keys |= {places[frame.path].root for frame in stack.frames if frame.path in places}
         if not keys & (pool.broken.keys() | doubtful):
             with findings.trying(stack.frames[0].path):
-                findings.candidates.append(_candidate(stack, places.get(stack.frames[0].path), options))
+                candidate = _candidate(stack, places.get(stack.frames[0].path), options)
+                if "ORIGINAL" not in stack.frames[0].flavour and holds_labels(candidate.parts[0]):
+                    findings.leave_unused(stack.frames[0].path, LABELS)
+                else:
+                    findings.candidates.append(candidate)
 
 
 def _add_file(path: Path, place: NexPlace | None, pool: _Pool, findings: Findings) -> None:
