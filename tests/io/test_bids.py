@@ -188,6 +188,14 @@ def test_participants_are_chosen_by_their_whole_label(dataset, capsys):
 @pytest.mark.skipif(not shutil.which("bids-validator-deno"), reason="pip install bids-validator-deno")
 def test_the_validator_finds_no_error(dataset, bare_extras):
     save_nifti(dataset / "extra/knee.nii", levels())
+    save_nifti(dataset / "sub-010/ses-b/dwi/sub-010_ses-b_dir-AP_dwi.nii", levels(repeats=3))
+    save_nifti(
+        dataset / "sub-010/ses-b/perf/sub-010_ses-b_asl.nii",
+        levels(repeats=2),
+        **ASL,
+        **LABELLING | {"M0Type": "Absent"},
+    )
+    write(dataset / "aslcontext.tsv", CONTEXT)
     out = dataset / "derivatives/nexdenoise"
     denoise_files([dataset], out, Average(), noise_map=out, report=out / "reports").raise_if_refused()
     done = subprocess.run(["bids-validator-deno", "--format", "json", out], capture_output=True, check=False)

@@ -17,7 +17,7 @@ _BIDS_VERSION = "1.10.0"
 _SOURCE = "source"  # the input dataset's name in links
 # BIDS has no names for noise maps, reports and the results of scans that break its rules. Nor does it let gradients
 # and labels share their image's name, as other tools need; the validator still checks them against it.
-_IGNORED = "*_noise_map.* *_report.html *_denoised *_denoised.* *_desc-*.bval *_desc-*.bvec *_desc-*_aslcontext.tsv"
+_IGNORED = "*_noise_map.* *_report.html *_denoised *_denoised.* *.bval *.bvec *_aslcontext.tsv"
 _OF_A_DERIVED_SOURCE = ("SkullStripped", "SpatialReference", "Resolution")
 
 
