@@ -130,6 +130,8 @@ PLANNING = {
     "oblique": lambda: planning((45, -20, 30)),
     "in two planes": lambda: planning(shape=(8, 8, 1)) + planning((10, 70, 30)),
     "parallel, of another size": lambda: planning((10, -20, 30), (8, 8, 1)),
+    "parallel, of another sequence": lambda: planning((10, -20, 30), SequenceName="*fl2d1"),
+    "three across the stack": lambda: planning(shape=(6, 5, 3)),
     "marked": lambda: planning(ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"]),
     "with no position": lambda: planning(ImageType=["DERIVED", "SECONDARY"], ImagePositionPatient=None),
     "a secondary capture": lambda: planning(SOPClassUID=uid.SecondaryCaptureImageStorage),

@@ -18,7 +18,7 @@ from nexdenoise.io.formats.dicom.volumes import by_position
 
 _FEWEST_SLICES = 3  # of a stack beside which a lone image is a stray
 _MOST_LOCALIZER_SLICES = 9  # in one of its three planes
-_NEARLY_PARALLEL = math.cos(math.radians(10))
+_NEARLY_PARALLEL, _ACROSS = math.cos(math.radians(10)), math.cos(math.radians(60))
 
 
 def copies(frames: Sequence[Frame]) -> list[Frame]:
@@ -60,25 +60,33 @@ def _digest(pixels: Pixels, index: int) -> bytes:
 
 
 def planning_images(frames: Sequence[Frame]) -> list[Frame]:
-    """Those that lie alone in their plane, size or type, and that cannot be a slice of the series' stack."""
+    """Those that lie alone in their plane, size or type and are no slice of the stack, or a few that lie across it."""
     planes = by_orientation(frames)
     groups = [by_position(group) for plane in planes for group in grouped(plane, _layout).values()]
     stack = max(groups, key=len)
     if len(stack) < _FEWEST_SLICES or (is_localizer(planes) and len(stack) <= _MOST_LOCALIZER_SLICES):
         return []
     slices = [place[0] for place in stack]
-    return [frame for places in groups if len(places) == 1 for frame in places[0] if not _may_belong(frame, slices)]
+    lone = [frame for places in groups if len(places) == 1 for frame in places[0] if not _may_belong(frame, slices)]
+    few = [places for places in groups if 1 < len(places) <= min(_FEWEST_SLICES, len(stack) // 4)]
+    across = [frame for places in few for place in places for frame in place if _alignment(frame, slices[0]) < _ACROSS]
+    return lone + across
+
+
+def _alignment(one: Frame, other: Frame) -> float:
+    """The cosine of the angle between their planes."""
+    return float(abs(np.cross(*one.orientation) @ np.cross(*other.orientation)))
 
 
 def _layout(frame: Frame) -> tuple[object, ...]:
-    return frame.shape, *frame.spacing.round(2), frame.flavour
+    return frame.shape, *frame.spacing.round(2), frame.flavour, *map(frame.contrast.get, ("echo time", "sequence"))
 
 
 def _may_belong(frame: Frame, slices: list[Frame]) -> bool:
     """A slice that is a little tilted, or that fills a gap or an end of the stack, is judged with the stack."""
-    normal = np.cross(*slices[0].orientation)
-    if abs(normal @ np.cross(*frame.orientation)) < _NEARLY_PARALLEL:
+    if _alignment(frame, slices[0]) < _NEARLY_PARALLEL:
         return False
+    normal = np.cross(*slices[0].orientation)
     heights = np.array([one.position @ normal for one in slices])
     steps = np.abs(heights - frame.position @ normal).min() / np.diff(heights).min()
     return _layout(frame) == _layout(slices[0]) or bool(abs(steps - 1) < 0.1)
