@@ -1,12 +1,16 @@
 """The fastest number format that a device runs natively, whatever the caller has set in torch."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from monai.inferers import Inferer
 from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from nexdenoise.inference import winograd
 
 
 @contextmanager
@@ -43,8 +47,25 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
+class _CpuConvolutions(TorchFunctionMode):
+    """Within this, any network's convolutions in float32 take a faster way to the same result, without gradients."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.conv3d and len(args) == 7:  # as nn.Conv3d calls it
+            batch, weight, bias, stride, padding, dilation, groups = args
+            kind = weight.shape[2:], padding, (*stride, *dilation, groups) == (1,) * 7
+            if kind == ((3, 3, 3), (1, 1, 1), True) and winograd.is_faster(batch, weight):
+                return winograd.convolve(batch, weight, bias)
+            if kind == ((1, 1, 1), (0, 0, 0), True):  # on one thread, torch's own would put the channels first
+                return functional.linear(batch.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)
+        return func(*args, **(kwargs or {}))
+
+
 class FastInferer(Inferer):
-    """One forward pass, in bfloat16 where the hardware has it and `reduced_precision` allows."""
+    """One forward pass, in bfloat16 where the hardware has it and `reduced_precision` allows.
+
+    Otherwise a CPU saves arithmetic by Winograd's convolutions.
+    """
 
     def __init__(self, reduced_precision: bool = True) -> None:
         self.reduced_precision = reduced_precision
@@ -53,5 +74,10 @@ class FastInferer(Inferer):
         return self.reduced_precision and has_bfloat16(device)
 
     def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.reduces(inputs.device)):
+        reduces = self.reduces(inputs.device)
+        keeps_convolutions = reduces or inputs.device.type != "cpu" or torch.is_grad_enabled()
+        with (
+            torch.autocast(inputs.device.type, torch.bfloat16, enabled=reduces),
+            nullcontext() if keeps_convolutions else _CpuConvolutions(),
+        ):
             return network(inputs, *args, **kwargs).float()
