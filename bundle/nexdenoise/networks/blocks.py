@@ -17,6 +17,14 @@ def unfold(volume: Tensor) -> Tensor:
     return blocks.reshape(b, 2 * x, 2 * y, 2 * z, c // 8).permute(0, 4, 1, 2, 3)
 
 
+def scale_blocks(volume: Tensor, gains: Tensor) -> Tensor:
+    """(b, c, 2x, 2y, 2z) times (b, c, x, y, z), without spreading the gains over the voxels first."""
+    b, c, x, y, z = gains.shape
+    voxels = volume.permute(0, 2, 3, 4, 1).reshape(b, x, 2, y, 2, z, 2, c)
+    scaled = voxels * gains.permute(0, 2, 3, 4, 1).reshape(b, x, 1, y, 1, z, 1, c)
+    return scaled.reshape(b, 2 * x, 2 * y, 2 * z, c).permute(0, 4, 1, 2, 3)
+
+
 def to_cells(blocks: Tensor) -> Tensor:
     """From blocks to cells: (b, 8, 2x, 2y, 2z) to (b, x, y, z, 64)."""
     b, _, x, y, z = blocks.shape

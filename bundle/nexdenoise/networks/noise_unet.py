@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nexdenoise.networks.base import DenoisingNetwork, Encoding, Run, raised_above_zero
-from nexdenoise.networks.blocks import fold, unfold
+from nexdenoise.networks.blocks import fold, scale_blocks, unfold
 from nexdenoise.networks.channels import is_measured, magnitude_in_sigma, make_channels
 from nexdenoise.networks.cross_check import cross_checked
 from nexdenoise.networks.local_spectrum import COEFFICIENTS, LocalSpectrum, log_power, shrinkage_head
@@ -128,7 +128,7 @@ class NoiseUNet(DenoisingNetwork):
         conditions = torch.stack([level.mean(-1) - 1, level.amin(-1) - 1, floor[..., 0] - 0.4, bands.mean(-1)], -1)
         pooled = functional.avg_pool3d(torch.cat([bands, conditions], -1).float().permute(0, 4, 1, 2, 3), 2)
         features = self.stem(torch.cat([compressed, deficit, conditions], -1).permute(0, 4, 1, 2, 3))
-        features = features * functional.interpolate(1 + self.context(pooled), scale_factor=2.0)
+        features = scale_blocks(features, 1 + self.context(pooled))
         return features, (detail + shift).permute(0, 4, 1, 2, 3), shift.permute(0, 4, 1, 2, 3)
 
     def single_image_sigma(self, image: Tensor) -> Tensor:

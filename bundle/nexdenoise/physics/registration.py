@@ -95,6 +95,11 @@ def _rms(vectors: Tensor) -> float:
     return float(vectors.square().sum(-1).mean().sqrt())
 
 
+def _positions(index: Tensor, shape: Sequence[int]) -> Tensor:
+    """(…, 3) from flat indices. `torch.unravel_index` would spend half a second on importing SymPy."""
+    return torch.stack([index // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)], -1)
+
+
 def _pyramid(first: Tensor, second: Tensor, spacing: Sequence[float], within_slices: bool) -> "list[_Level]":
     """From coarse to fine."""
     free = [size >= _SHORTEST_AXIS and not (within_slices and axis == 2) for axis, size in enumerate(first.shape)]
@@ -142,7 +147,7 @@ class _Level:
 
         count = max(_FEWEST_POINTS, _POINTS // len(self.first))
         index = sample(torch.arange(self.first[0].numel(), device=pair.device).view(pair.shape[2:]), 3 * count)
-        position = torch.stack(torch.unravel_index(index, pair.shape[2:]), -1)
+        position = _positions(index, pair.shape[2:])
         inner = ((position >= self.margin + self.free) & (position <= size - 1 - self.margin - self.free)).all(-1)
         density = len(index) / self.first[0].numel()
         index, position, flat = index[inner], position[inner], self.first.flatten(1)
@@ -170,7 +175,7 @@ class _Level:
         first, second = (volume.nan_to_num() for volume in (self.first, self.second))
         first, second = (torch.fft.fftn(volume - volume.mean(), dim=(1, 2, 3)) for volume in (first, second))
         correlation = torch.fft.ifftn((second * first.conj()).sum(0)).real
-        peak = torch.stack(torch.unravel_index(correlation.argmax(), correlation.shape))
+        peak = _positions(correlation.argmax(), correlation.shape)
         pose = torch.eye(4, device=peak.device).repeat(len(self.first), 1, 1)
         pose[:, :3, 3] = ((peak + self.size // 2) % self.size - self.size // 2) * self.step * self.free
         return pose
