@@ -28,6 +28,7 @@ class Acquisition:
     partial_fourier: float | None = None  # the share of k-space that was acquired; 1 for all of it
     trigger_time: float | None = None  # s, from the heartbeat to a phase of a cine
     labelling: str | None = None  # of an ASL volume: label, control or m0scan
+    is_ratio: bool = False  # of two images, as MP2RAGE's uniform one is. It has no floor.
 
 
 @dataclass(frozen=True)

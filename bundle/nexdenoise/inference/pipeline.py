@@ -31,17 +31,19 @@ from nexdenoise.transforms import (
     Steps,
 )
 from nexdenoise.transforms.long_scans import fold_into_two
+from nexdenoise.transforms.series import DenoiseSeries, combine_contrasts
 from nexdenoise.transforms.stages import to_device
 
 
 @dataclass
 class Pipeline:
-    """Call it with a Scan to get the denoised (x, y, z) image, or (volume, x, y, z) with the option `each`."""
+    """Call it with a Scan to get the denoised (x, y, z) image, or (volume, x, y, z) of a series."""
 
     preprocessing: Steps
     network: DenoisingNetwork
     inferer: HaloInferer
     postprocessing: Steps
+    series: DenoiseSeries
     weights: Path
     options: Options
     resample_millimetres: float | None = None
@@ -56,20 +58,22 @@ class Pipeline:
 
     def is_one_image(self, scan: Scan | FoundScan) -> bool:
         """Whether the scan's volumes are repeats. If not, results have a first axis of volumes."""
-        return not (self.options.each or self.options.series or (isinstance(scan, Scan) and scan.is_series))
+        return not (self.options.each or self.options.series or scan.contrasts)
 
     def collect(
         self, scan: Scan | FoundScan, take: Callable[[Result], list[np.ndarray]], progress: OnTile | None = None
     ) -> tuple[list[np.ndarray], Findings]:
-        """The arrays that `take` makes of the Result, or of each volume's."""
+        """The arrays that `take` makes of the Result, or of each volume's if they are denoised one by one."""
 
         def finish(scan: Scan | FoundScan, progress: OnTile | None) -> tuple[list[np.ndarray], Findings]:
             result = self.run(scan, progress)
             return take(result), result.findings
 
-        if not (isinstance(scan, FoundScan) and scan.is_long):
-            scan = LoadScan()({"image": scan})
-        if isinstance(scan, FoundScan) or self.is_one_image(scan):
+        if self.is_one_image(scan):
+            return self.safely(partial(finish, scan, progress))
+        scan = LoadScan()({"image": scan})
+        scan = replace(scan, contrasts=scan.contrasts or tuple(range(len(scan.repeats))))
+        if not self.options.each and self.network.takes_any_image and max(scan.contrasts) > 0:
             return self.safely(partial(finish, scan, progress))
         series = Series.of_volumes(scan) if self.options.each else Series.of_contrasts(scan)
         stacks: list[np.ndarray] = []
@@ -83,9 +87,18 @@ class Pipeline:
         return stacks, NO_FINDINGS
 
     def run(self, scan: Scan | FoundScan, progress: OnTile | None = None) -> Result:
+        """Of repeats, or of a series with its `contrasts`."""
+        if scan.contrasts:
+            return self.safely(lambda: self._denoise_series(LoadScan()({"image": scan}), progress))
         if isinstance(scan, FoundScan) and scan.is_long:
             return self.run_aligned(self.align(scan), progress)
         return self.safely(lambda: self._denoise({"image": scan}, 0, progress))
+
+    def _denoise_series(self, scan: Scan, progress: OnTile | None) -> Result:
+        step = _index_of(AlignRepeats, self.preprocessing)
+        align = partial(self.preprocessing, start=step, end=self._halfway)
+        series = combine_contrasts(self.preprocessing({"image": scan}, end=step), scan.contrasts, align)
+        return self.series(series, lambda batch: self.inferer(batch, self.network).to(batch.device), progress)
 
     def align(self, scan: Scan | FoundScan) -> Repeats:
         """The first half of `run`, for those who need the repeats too. Those of a long scan become two."""

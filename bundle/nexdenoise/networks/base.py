@@ -31,7 +31,7 @@ class DenoisingNetwork(nn.Module):
     receptive_radius: int  # in voxels: no output depends on input further away
     grid: int = 1  # tiles must start at multiples of this
     bytes_per_voxel: int  # peak working memory of inference in float32
-    takes_any_grid = True  # or else it knows only the grid that a scanner exports
+    takes_any_image = True  # on any grid, and signed; or else only repeats as a scanner exports them
     description: Tensor
     __jit_unused_properties__ = ("device",)
 

@@ -32,7 +32,7 @@ class ComplexImageNet(DenoisingNetwork):
     the smooth phase out of the input and puts it back into the output. The papers do neither.
     """
 
-    takes_average = takes_any_grid = False
+    takes_average = takes_any_image = False
 
     def __init__(self, repeats: int, width: int, residual_scale: float | None, remove_phase: bool) -> None:
         super().__init__(repeats=repeats, width=width, residual_scale=residual_scale, remove_phase=remove_phase)

@@ -32,12 +32,19 @@ class Floor:
     is_exact: bool = False  # `sigma` was given
 
     def signal_of(self, mean: Tensor, inside: Tensor | None) -> Tensor:
-        """The true signal of a denoised magnitude, or of several."""
-        overall = mean if mean.ndim == 3 else mean.mean(0)
-        sigma, unevenness = (self.sigma, mean.new_zeros(())) if self.is_exact else self._fit(overall, inside)
-        snr, floor = mean / sigma, air_mean(self.coils)
-        resolved = ((snr - floor) / (3 * floor * unevenness).clamp_min(_UNRESOLVED)).clamp_(0, 1)
-        return snr_of_mean(snr, self.coils).mul_(sigma).mul_(resolved.square() * (3 - 2 * resolved))
+        """The true signal of a denoised magnitude."""
+        return self.signals_of(mean[None].clone(), inside, mean.new_ones(1))[0]
+
+    def signals_of(self, means: Tensor, inside: Tensor | None, factors: Tensor) -> Tensor:
+        """The same for a series, in place. Each volume's floor is its factor times this one."""
+        overall, floor = torch.tensordot(1 / factors, means, 1) / len(means), air_mean(self.coils)
+        sigma, unevenness = (self.sigma, overall.new_zeros(())) if self.is_exact else self._fit(overall, inside)
+        margin = (3 * floor * unevenness).clamp_min(_UNRESOLVED / len(means) ** 0.25)
+        resolved = ((overall / sigma - floor) / margin).clamp_(0, 1)
+        resolved = resolved.square().mul_(3 - 2 * resolved)
+        for mean, factor in zip(means, factors, strict=True):
+            torch.mul(snr_of_mean(mean / (sigma * factor), self.coils), sigma * factor * resolved, out=mean)
+        return means
 
     def _fit(self, mean: Tensor, inside: Tensor | None) -> tuple[Tensor, Tensor]:
         """A smooth σ whose floor meets the air, lies nowhere above the image, and follows the noise within tissue.

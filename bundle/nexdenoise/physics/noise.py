@@ -40,11 +40,12 @@ class NoiseModel:
     weights: tuple[float, ...] = (1.0,)  # of the repeats: the inverse of their variances, with a sum of 1
     magnitudes: Tensor | float = 0.0  # how many were averaged, each with its Rician floor; 0 where noise is Gaussian
     is_signed: bool = False  # the image is real, and no magnitude
-    floor: Floor | None = (
-        None  # of several coils. Such a magnitude is denoised as a Gaussian image, and then freed of it.
-    )
+    floor: Floor | None = None  # if the magnitude is denoised as a Gaussian image, and only then freed of it
     is_floor_shown: bool | None = None  # of a magnitude: whether its air, or the user, told the number of coils
     band: tuple[int, ...] | None = None  # the size of the acquired grid, where the scan's own is zero-filled
+    factors: Tensor | None = (
+        None  # of a series: each volume's noise is its factor times `sigma`, which is their scatter
+    )
 
     @property
     def is_gaussian(self) -> bool:
@@ -63,10 +64,17 @@ class NoiseModel:
             for _ in range(3):
                 variance = measured / blur(rician_variance(signal / (variance * magnitudes + TINY).sqrt()), 3.0, inside)
         sigma = variance.sqrt().nan_to_num_(0, 0)
-        if inside is None or not inside.any():
-            return sigma
-        typical = sample(sigma[inside][None, None]).median()  # a voxel that was rounded or masked to 0 had noise too
-        return sigma.where(inside, (blur(sigma * inside, 3.0) + 0.01 * typical) / (blur(inside.float(), 3.0) + 0.01))
+        if self.factors is None:
+            return _without_holes(sigma, inside)
+        return _without_holes(self.floor.sigma if self.floor else sigma, inside) * self.factors.view(-1, 1, 1, 1)
+
+
+def _without_holes(sigma: Tensor, inside: Tensor | None) -> Tensor:
+    """A voxel that was rounded or masked to 0 had noise too."""
+    if inside is None or not inside.any():
+        return sigma
+    typical = sample(sigma[inside][None, None]).median()
+    return sigma.where(inside, (blur(sigma * inside, 3.0) + 0.01 * typical) / (blur(inside.float(), 3.0) + 0.01))
 
 
 @dataclass(frozen=True)

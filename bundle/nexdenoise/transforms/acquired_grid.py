@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from torch import Tensor
 
@@ -10,8 +11,10 @@ from nexdenoise.physics.noise import NoiseModel
 from nexdenoise.physics.spectrum import detail_beyond_band, map_on_grid, on_grid
 from nexdenoise.transforms.stages import Repeats
 
+Stage = TypeVar("Stage", bound=Repeats)
 
-def to_acquired_grid(repeats: Repeats, shape: Sequence[int]) -> Repeats:
+
+def to_acquired_grid(repeats: Stage, shape: Sequence[int]) -> Stage:
     def moved(mask: Tensor | None) -> Tensor | None:
         return None if mask is None else map_on_grid(mask, shape)
 
@@ -20,7 +23,7 @@ def to_acquired_grid(repeats: Repeats, shape: Sequence[int]) -> Repeats:
         moved(repeats.frame.measured),
         repeats.coverage,
     )
-    if not (values.is_complex() or repeats.is_signed):
+    if repeats.is_magnitude:
         values.abs_()
     return replace(
         repeats,

@@ -99,7 +99,7 @@ class _Alignment:
             return motion
         raise Refusal(
             f"volume {scan.numbers[index]} moved {motion.across_slices * scan.spacing[2]:.1f} mm through its thick "
-            "slices, which cannot be corrected and would blur the average. Leave it out, or use --each."
+            "slices, which cannot be corrected and would blur the average. Leave it out, or use --series or --each."
         )
 
     def _move_back(self, index: int, motion: Motion, stays_covered: bool) -> None:

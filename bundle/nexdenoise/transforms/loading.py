@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -46,10 +47,10 @@ class CheckKind(Transform):
         self.network, self.complex_output = network, complex_output
 
     def __call__(self, scan: Scan) -> Scan:
-        if (count := len(scan.repeats)) > MAX_REPEATS:
+        if (count := max(Counter(scan.contrasts).values(), default=len(scan.repeats))) > MAX_REPEATS:
             raise Refusal(
                 f"its last axis holds {count} repeats, and the limit is {MAX_REPEATS}. "
-                "For a series whose volumes are to be denoised one by one, use --each."
+                "If the volumes differ, use --series to denoise them together, or --each for one by one."
             )
         if self.complex_output and not scan.is_complex:
             raise Refusal(
@@ -79,10 +80,10 @@ class ToWorkingFrame(Transform):
             values.masked_fill_(background[0], 0)
         scale, invalid = _bright_end(values), None
         if not values.mul_(1 / scale).sum().isfinite():
-            invalid = ~values.isfinite().all(0)
+            invalid = ~values.isfinite() if scan.is_series else ~values.isfinite().all(0)
             values.masked_fill_(invalid, 0)
         measured = voxelwise(lambda slab: functools.reduce(torch.logical_or, slab != 0), values)
-        is_signed = not values.is_complex() and any(map(_is_signed, values))
+        is_signed = not values.is_complex() and (scan.acquisition.is_ratio or any(map(_is_signed, values)))
         if not (is_signed or values.is_complex()):
             values.clamp_min_(0)
         frame = Frame(tuple(axes), scan.affine, scale, None if measured.all() else measured, invalid, background)

@@ -29,7 +29,7 @@ def refuse_copies(repeats: Repeats) -> None:
         raise Refusal("it holds no signal: every voxel is zero or not a number. Export the scan again.")
     if not norms.all():
         raise Refusal(
-            f"volume {repeats.numbers[int(norms.argmin())]} is empty, so it is no repeat. Leave it out, or use --each."
+            f"volume {repeats.numbers[int(norms.argmin())]} is empty, so no repeat. Leave it out, or use --series."
         )
     alike = (products > (1 - 1e-11) * norms * norms[:, None]).triu(1).nonzero()
     if len(alike) and voxels.shape[1] > 1:
@@ -40,8 +40,8 @@ def refuse_copies(repeats: Repeats) -> None:
 def refuse_mirrored(first: Tensor, other: Tensor, usable: Tensor, index: int, scan: Repeats) -> None:
     if not scan.is_signed and mirror_fit(first, other, voxelwise(modulus, scan.values[index]), usable) < _MIRROR_FIT:
         raise Refusal(
-            f"volume {scan.numbers[index]} is the mirror image of volume 1, so they are not repeats. "
-            "Correct its orientation, or use --each to denoise every volume on its own."
+            f"volume {scan.numbers[index]} is the mirror image of volume {scan.numbers[0]}, so they are not repeats. "
+            "Correct its orientation, or use --series or --each."
         )
 
 
@@ -62,6 +62,6 @@ def refuse_unlike(
     else:
         return
     raise Refusal(
-        f"volumes 1 and {scan.numbers[index]} differ {cause}, so they are not repeats. "
-        f"{'Leave that one out, or use' if len(scan.numbers) > 2 else 'Use'} --each to denoise every volume on its own."
+        f"volumes {scan.numbers[0]} and {scan.numbers[index]} differ {cause}, so they are not repeats. "
+        f"{'Leave that one out, or use' if len(scan.numbers) > 2 else 'Use'} --series or --each."
     )

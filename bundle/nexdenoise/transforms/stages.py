@@ -1,4 +1,4 @@
-"""What a scan is between the steps of the pipeline: Scan → Repeats → Prepared → Result.
+"""What a scan is between the steps of the pipeline: Scan → Repeats → Prepared, or a series' Volumes → Result.
 
 Their tensors are in the working frame: scaled to about 1, and with thick slices along the last axis.
 """
@@ -60,12 +60,23 @@ class Repeats:
     is_part: bool = False  # of a longer scan, whose other parts are brought onto the same first repeat
 
     @property
+    def is_magnitude(self) -> bool:
+        return not (self.values.is_complex() or self.is_signed)
+
+    @property
     def trusted(self) -> Tensor:
         """(repeat, x, y, z): where a value is the repeat's own."""
         if self.coverage.trusted is not None:
             return self.coverage.trusted
         everywhere = torch.ones((), dtype=torch.bool, device=self.values.device)
         return (everywhere if self.frame.measured is None else self.frame.measured).expand(self.values.shape)
+
+
+@dataclass(frozen=True)
+class Volumes(Repeats):
+    """A series. Each of its `values` is the mean of one contrast's aligned repeats."""
+
+    counts: tuple[int, ...] = ()  # of those repeats
 
 
 def to_device(value: Any, device: torch.device) -> Any:
@@ -95,7 +106,10 @@ class Context:
 
 @dataclass(frozen=True)
 class Result:
-    """All that the pipeline found. `image`, `average` and `noise_map` are (x, y, z), on the scan's grid and scale."""
+    """All that the pipeline found. `image`, `average` and `noise_map` are on the scan's grid and scale.
+
+    They are (x, y, z), or (volume, x, y, z) for a series.
+    """
 
     denoised: Tensor  # at full strength
     aligned_average: Tensor
@@ -107,13 +121,11 @@ class Result:
     @property
     def findings(self) -> Findings:
         noise, frame = self.noise, self.frame
-        signal, sigma = (
-            sample(modulus(self.denoised)).flatten(),
-            sample(noise.sigma.expand(self.denoised.shape)).flatten(),
-        )
+        first = self.denoised if self.denoised.ndim == 3 else self.denoised[0]
+        signal, sigma = sample(modulus(first)), sample(noise.sigma)
         found = NoiseFindings(
             sigma=float(sigma[signal >= signal.mean()].median()) * frame.scale,
-            coils=noise.floor.coils if noise.floor else 1.0 if noise.is_floor_shown else None,
+            coils=(noise.floor.coils if noise.floor else 1.0) if noise.is_floor_shown else None,
             is_magnitude=noise.is_floor_shown is not None,
             is_signed=noise.is_signed,
             acquired_matrix=noise.band and tuple(noise.band[frame.axes.index(axis)] for axis in range(3)),

@@ -101,7 +101,8 @@ class FoundScan:
     @property
     def acquisitions(self) -> tuple[Acquisition, ...]:
         """One for each volume."""
-        return tuple(one for part in self.first for one in part.acquisitions or (Acquisition(),) * part.count)
+        stated = ((part, one) for part in self.first for one in part.acquisitions or (Acquisition(),) * part.count)
+        return tuple(replace(one, is_ratio=part.is_uniform) for part, one in stated)
 
     @property
     def is_long(self) -> bool:
