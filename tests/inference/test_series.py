@@ -29,8 +29,8 @@ def errors_of(make, *arguments):
     [
         (ECHOES, 1.0),
         (ECHOES[..., ::3], 0),
-        (np.stack([CLEAN, moved(CLEAN, voxels=(3, -2, 0))], -1), -0.1),
-        (np.stack([CLEAN, CLEAN[::-1, ::-1].transpose(1, 0, 2)], -1), -0.1),
+        (np.stack([CLEAN, moved(CLEAN, voxels=(3, -2, 0))], -1), -0.001),
+        (np.stack([CLEAN, CLEAN[::-1, ::-1].transpose(1, 0, 2)], -1), -0.001),
     ],
     ids=["echoes", "two echoes", "moved", "unrelated"],
 )
@@ -82,7 +82,7 @@ def test_every_slice_of_every_volume_may_have_its_own_phase(complex_output):
 def test_repeats_of_each_contrast_are_combined_first():
     cleans = [ECHOES[..., 0], ECHOES[..., 3], moved(ECHOES[..., 0], voxels=(2, 0, 0)), ECHOES[..., 3], ECHOES[..., 3]]
     volumes = np.moveaxis(np.abs(acquire_each(cleans, 0.05)), -1, 0).copy()
-    result = load_pipeline().run(Scan(volumes, np.eye(4), contrasts=(0, 1, 0, 1, 1)))
+    result = load_pipeline().run_series(Scan(volumes, np.eye(4), contrasts=(0, 1, 0, 1, 1)))
     assert rms((result.image - np.stack(cleans[:2]))[:, TISSUE]) < 0.025
     assert np.median(result.noise_map[:, TISSUE], 1) == pytest.approx(0.05 / np.sqrt([2, 3]), rel=0.15)
     assert {change.number for change in result.changes if change.millimetres} == {3}
@@ -90,7 +90,7 @@ def test_repeats_of_each_contrast_are_combined_first():
 
 def test_volumes_may_differ_in_their_noise():
     volumes = np.abs(np.concatenate([acquire(ECHOES[..., 0], 1, 0.09), acquire(ECHOES[..., 3], 1, 0.025, seed=1)], -1))
-    result = load_pipeline().run(Scan(np.moveaxis(volumes, -1, 0).copy(), np.eye(4), contrasts=(0, 1)))
+    result = load_pipeline().run_series(Scan(np.moveaxis(volumes, -1, 0).copy(), np.eye(4), contrasts=(0, 1)))
     assert np.median(result.noise_map[:, TISSUE], 1) == pytest.approx([0.09, 0.025], rel=0.2)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from nexdenoise import __version__
+from nexdenoise.errors import Refusal
 from nexdenoise.findings import NO_FINDINGS, Findings
 from nexdenoise.inference.configs import build, read_config
 from nexdenoise.inference.devices import choose_device, with_enough_memory
@@ -65,20 +66,21 @@ class Pipeline:
     ) -> tuple[list[np.ndarray], Findings]:
         """The arrays that `take` makes of the Result, or of each volume's if they are denoised one by one."""
 
-        def finish(scan: Scan | FoundScan, progress: OnTile | None) -> tuple[list[np.ndarray], Findings]:
-            result = self.run(scan, progress)
+        def finish(result: Result) -> tuple[list[np.ndarray], Findings]:
             return take(result), result.findings
 
+        def alone(scan: Scan | FoundScan, progress: OnTile | None) -> tuple[list[np.ndarray], Findings]:
+            return self.safely(lambda: finish(self.run(scan, progress)))
+
         if self.is_one_image(scan):
-            return self.safely(partial(finish, scan, progress))
+            return alone(scan, progress)
         scan = LoadScan()({"image": scan})
-        scan = replace(scan, contrasts=scan.contrasts or tuple(range(len(scan.repeats))))
-        if not self.options.each and self.network.takes_any_image and max(scan.contrasts) > 0:
-            return self.safely(partial(finish, scan, progress))
+        if together := self.safely(lambda: (result := self.run_series(scan, progress)) and finish(result)):
+            return together
         series = Series.of_volumes(scan) if self.options.each else Series.of_contrasts(scan)
         stacks: list[np.ndarray] = []
         for index, volume in enumerate(series):
-            arrays, _ = self.safely(partial(finish, volume, None))
+            arrays, _ = alone(volume, None)
             stacks = stacks or [np.empty((len(series), *array.shape), array.dtype) for array in arrays]
             for stack, array in zip(stacks, arrays, strict=True):
                 stack[index] = array
@@ -87,14 +89,18 @@ class Pipeline:
         return stacks, NO_FINDINGS
 
     def run(self, scan: Scan | FoundScan, progress: OnTile | None = None) -> Result:
-        """Of repeats, or of a series with its `contrasts`."""
+        """Of repeats. A series goes through `collect`."""
         if scan.contrasts:
-            return self.safely(lambda: self._denoise_series(LoadScan()({"image": scan}), progress))
+            raise Refusal("its volumes are a series, and only repeats can be used here. Give one contrast.")
         if isinstance(scan, FoundScan) and scan.is_long:
             return self.run_aligned(self.align(scan), progress)
         return self.safely(lambda: self._denoise({"image": scan}, 0, progress))
 
-    def _denoise_series(self, scan: Scan, progress: OnTile | None) -> Result:
+    def run_series(self, scan: Scan, progress: OnTile | None = None) -> Result | None:
+        """None if its volumes are to be denoised one by one: by choice, for this network, or as they share nothing."""
+        scan = replace(scan, contrasts=scan.contrasts or tuple(range(len(scan.repeats))))
+        if self.options.each or not self.network.takes_any_image or max(scan.contrasts) == 0:
+            return None
         step = _index_of(AlignRepeats, self.preprocessing)
         align = partial(self.preprocessing, start=step, end=self._halfway)
         series = combine_contrasts(self.preprocessing({"image": scan}, end=step), scan.contrasts, align)

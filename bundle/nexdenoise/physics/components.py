@@ -11,9 +11,11 @@ from nexdenoise.physics.filters import blur, sample
 
 _SLAB = 2**22  # values
 _LEAST_EXCESS = 1.02  # of a component's variance over the most that noise gives one
-_FEWEST, _MOST, _MOST_LOCAL = 3, 20, 4  # components for the network
+_FEWEST, MOST_COMPONENTS, _MOST_LOCAL = 3, 20, 4  # components for the network
 _ANGLES, _SWEEPS, _MOST_DETAILS = 17, 2, 15_000
 _KNEE, _LEAST_GAIN = 4.0, 0.3  # σ², from which a detail costs little more; and per root of the details
+_COST_OF_NOISE, _FAINT = 0.194, 0.02  # of one detail, with that knee
+_NO_SAVING = 0.95
 _SIGNIFICANT = 4.5  # standard deviations
 
 
@@ -34,7 +36,7 @@ def axes_with_signal(volumes: Tensor, voxels: int, redundancy: float) -> Tensor:
     """Those of the principal axes that stand out of the noise, in all `voxels` that were measured or in a few."""
     energies, axes = principal_axes(volumes)
     noise = min(voxels, float(energies[len(energies) * 3 // 4])) * (1 + math.sqrt(len(axes) * redundancy / voxels)) ** 2
-    count = min(max(int((energies > _LEAST_EXCESS * noise).sum()), _FEWEST), _MOST)
+    count = min(max(int((energies > _LEAST_EXCESS * noise).sum()), _FEWEST), MOST_COMPONENTS)
     if len(axes) > count + 1 and volumes.any():
         axes = torch.cat([axes[:count], _local_axes(volumes, axes[count:]) @ axes[count:]])
     return axes
@@ -50,11 +52,23 @@ def sparsest_mixture(components: Tensor) -> Tensor:
     angles = torch.linspace(-math.pi / 4, math.pi / 4, _ANGLES)[:-1]
     turns = torch.stack([angles.cos(), angles.sin(), -angles.sin(), angles.cos()], 1).view(-1, 2, 2).to(details)
     for pair in _SWEEPS * [list(pair) for pair in itertools.combinations(range(len(components)), 2)]:
-        costs = (turns @ details[pair]).square_().div_(_KNEE).log1p_().sum((1, 2))
+        costs = _cost(turns @ details[pair]).sum((1, 2))
         if costs.min() < costs[_ANGLES // 2] - _LEAST_GAIN * math.sqrt(details.shape[1]):
             turn = turns[costs.argmin()]
             details[pair], rotation[pair] = turn @ details[pair], turn @ rotation[pair]
     return rotation
+
+
+def have_little_in_common(volumes: Tensor) -> bool:
+    """Whether no mixture of the volumes holds their detail at much less cost than they do themselves."""
+    components = project(principal_axes(volumes)[1], volumes)
+    mixed = project(sparsest_mixture(components), components)
+    after, before = (float(_cost(_details(one)).mean()) - _COST_OF_NOISE for one in (mixed, volumes))
+    return before > _FAINT and after > _NO_SAVING * before
+
+
+def _cost(details: Tensor) -> Tensor:
+    return details.square().div_(_KNEE).log1p_()
 
 
 def _details(components: Tensor) -> Tensor:

@@ -12,6 +12,8 @@ from nexdenoise.physics.rician import rician_variance, snr_of_mean
 
 _MOST_COMPONENTS, _MOST_ESTIMATED, _MOST_VOLUMES = 16, 3, 24
 _WIDEST_RATIO = 8.0
+_SHARE_WIDTH = 3.0  # voxels
+_LEAST_SHARE = 0.8  # of σ². Air has less, but comes out flatter this way.
 _NOISELESS = 0.01
 _ESTIMATORS_MISS = 1.05
 
@@ -38,14 +40,14 @@ def scatter_of_series(
     return scatter, weak[-1] / plain.clamp_min_(SIGMA_FLOOR)
 
 
-def sigma_of_magnitudes(volumes: Tensor, scatter: Tensor, coils: float, inside: Tensor | None) -> Tensor:
-    """σ of one component. Magnitudes scatter less where their signal is low."""
+def sigma_of_magnitudes(volumes: Tensor, scatter: Tensor, coils: float, inside: Tensor | None) -> tuple[Tensor, Tensor]:
+    """σ of one component, and the noise for the network to remove. Magnitudes scatter less where signal is low."""
     levels = blur(volumes[:: -(-len(volumes) // _MOST_VOLUMES)], 1.0, inside)
     sigma = scatter
     for _ in range(4):
         share = rician_variance(snr_of_mean(levels / sigma, coils), coils).mean(0)
-        sigma = scatter / blur(share, 2.0).sqrt_()
-    return sigma
+        sigma = scatter / blur(share, _SHARE_WIDTH).sqrt_()
+    return sigma, sigma * share.clamp_min_(_LEAST_SHARE).sqrt_()
 
 
 def relative_noise(volumes: Tensor, estimate: Callable[[Tensor], Tensor]) -> Tensor:

@@ -76,11 +76,11 @@ class NoiseEstimator:
         for index in (order[0], order[-1]):  # the dimmest volume has the fewest ghosts, and the brightest most tissue
             if series.is_magnitude and air is None:
                 air, coils = self._coils(volumes[index], series.counts[index])
-        sigma = sigma_of_magnitudes(volumes, scatter, coils, inside) if given is None else given
+        sigma, scatter = sigma_of_magnitudes(levelled, scatter, coils, inside) if given is None else (given, given)
         if not series.is_magnitude:
             return series, replace(noise, sigma=sigma)
         floor = Floor(coils, sigma, air, is_exact=coils == 1 or (given is not None and self.coils is not None))
-        return series, replace(noise, floor=floor, is_floor_shown=bool(air or self.coils))
+        return series, replace(noise, sigma=scatter, floor=floor, is_floor_shown=bool(air or self.coils))
 
     def _on_acquired_grid(self, scan: Stage) -> tuple[Stage, tuple[int, ...] | None, Tensor | None]:
         """Also that grid's size, if it is not the scan's, and the σ that was given."""

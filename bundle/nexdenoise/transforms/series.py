@@ -13,7 +13,13 @@ from nexdenoise.findings import RepeatChange
 from nexdenoise.networks import DenoisingNetwork
 from nexdenoise.networks.base import Run
 from nexdenoise.physics.complex_parts import modulus, unit
-from nexdenoise.physics.components import axes_with_signal, project, sparsest_mixture
+from nexdenoise.physics.components import (
+    MOST_COMPONENTS,
+    axes_with_signal,
+    have_little_in_common,
+    project,
+    sparsest_mixture,
+)
 from nexdenoise.physics.filters import blur
 from nexdenoise.physics.noise import Combined, NoiseModel, redundancy, shift_past_correlation
 from nexdenoise.physics.phase import wide_phase
@@ -55,12 +61,17 @@ class DenoiseSeries:
     sigma: Any = None
     coils: float | None = None
 
-    def __call__(self, series: Volumes, run: Run, progress: Progress | None = None) -> Result:
+    def __call__(self, series: Volumes, run: Run, progress: Progress | None = None) -> Result | None:
+        """None if the volumes do better alone."""
         acquired, noise = NoiseEstimator(self.network, self.sigma, self.coils).of_series(series)
         volumes, inside = acquired.values, acquired.frame.measured
+        assert noise.factors is not None
+        real = _real_images(volumes, noise) if volumes.is_complex() else volumes
+        if len(real) <= MOST_COMPONENTS and have_little_in_common(real / noise.sigma / noise.factors.view(-1, 1, 1, 1)):
+            return None
         together = partial(self._together, noise=noise, inside=inside, run=run)
-        images = together(_real_images(volumes, noise) if volumes.is_complex() else volumes, progress=progress)
-        if noise.floor is not None and noise.factors is not None:
+        images = together(real, progress=progress)
+        if noise.floor is not None:
             images = noise.floor.signals_of(
                 images, inside, noise.factors * torch.tensor(series.counts).to(images).sqrt()
             )
