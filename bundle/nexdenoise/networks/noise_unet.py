@@ -17,13 +17,16 @@ from nexdenoise.physics.complex_parts import join_complex, modulus, split_comple
 from nexdenoise.physics.filters import blur, cosine_basis
 from nexdenoise.physics.noise import SIGMA_FLOOR, Combined
 from nexdenoise.physics.phase import wide_phase
+from nexdenoise.physics.refit import with_lone_features_unshrunk
 from nexdenoise.physics.slabs import voxelwise
+from nexdenoise.physics.tissue import bright_end
 from nexdenoise.physics.unsteady_phase import followed_phase
 
 # In σ: noise plus the Rician floor of 16 repeats. It bounds the harm on input unlike any in training.
 _LARGEST_CORRECTION = 12.0
 # The least squared error erases faint spots. Leaving this share of the removed detail makes more of them detectable.
 _DETAIL_LEFT = 0.03
+_HIGHEST_SNR = 1500  # beyond it, the network's own error at edges exceeds the noise, so its correction fades
 _KEPT_MEAN_WIDTH = 6.0  # voxels
 
 
@@ -161,12 +164,13 @@ class NoiseUNet(DenoisingNetwork):
             self.denoise_gaussian(Combined(part.contiguous(), noise, encoding.inside), run)
             for part in (turned.real, turned.imag)
         )
-        return torch.complex(real, imaginary).mul_(phasor)
+        return torch.complex(real, with_lone_features_unshrunk(imaginary, turned.imag, noise.sigma)).mul_(phasor)
 
     def decode(self, output: Tensor, encoding: Encoding, with_phase: bool) -> Tensor:
         mean, noise = encoding.mean, encoding.noise
         correction = output[0].clamp(-_LARGEST_CORRECTION, _LARGEST_CORRECTION)
         correction *= encoding.inside if noise.is_gaussian and encoding.inside is not None else mean != 0
+        correction *= (noise.sigma * (_HIGHEST_SNR / bright_end(mean))).square_().clamp_max_(1)
         correction.lerp_(blur(correction, 1.5), _DETAIL_LEFT)  # the smooth part, such as the Rician bias, goes in full
         if noise.is_gaussian:  # it has no bias to remove
             image = mean.addcmul(correction.sub_(blur(correction, _KEPT_MEAN_WIDTH, encoding.inside)), noise.sigma)

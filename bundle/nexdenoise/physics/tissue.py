@@ -7,8 +7,19 @@ from torch import Tensor
 
 from nexdenoise.physics.filters import average_to, blur, sample
 
+_BRIGHT_END = 0.99  # a quantile
 _CELL = 4  # voxels
 _DIMMEST = 0.5  # of the threshold between the dark and the bright half of the values
+
+
+def bright_end(values: Tensor) -> float:
+    """Of one volume, or of the mean modulus of several. Zeros and values that are not finite do not count."""
+    moduli = sample(values).abs()
+    moduli = moduli.mean(0) if values.ndim == 4 else moduli
+    moduli = moduli[moduli.isfinite() & (moduli > 0)]
+    if len(moduli) == 0:  # the sample can miss a tiny object
+        moduli = sample(values[values.isfinite() & (values != 0)].abs()[None, None])
+    return float(moduli.quantile(_BRIGHT_END)) if len(moduli) else 1.0
 
 
 def tissue_of(smooth: Tensor) -> Tensor:

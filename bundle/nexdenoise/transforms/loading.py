@@ -16,10 +16,10 @@ from nexdenoise.io import FoundScan, read_scan
 from nexdenoise.networks import DenoisingNetwork
 from nexdenoise.physics.filters import blur, sample
 from nexdenoise.physics.slabs import voxelwise
+from nexdenoise.physics.tissue import bright_end
 from nexdenoise.scan import FEW_SLICES, MAX_REPEATS, Acquisition, Scan, is_thick
 from nexdenoise.transforms.stages import Frame, Repeats
 
-_BRIGHT_END = 0.99  # the quantile that is scaled to 1
 # Of the bright end. Interpolation takes a magnitude a little below zero, in scattered voxels.
 _NEAR_ZERO, _DEEPEST_RINGING, _MOST_SCATTERED = 0.01, 0.25, 0.02
 _PLATEAU, _MOSTLY = 5, 0.25  # voxels along a square's side; a share of the neighbours
@@ -78,7 +78,7 @@ class ToWorkingFrame(Transform):
         values = source.to(device, memory_format=torch.contiguous_format, copy=True)
         if (background := _constant_background(values)) is not None:
             values.masked_fill_(background[0], 0)
-        scale, invalid = _bright_end(values), None
+        scale, invalid = bright_end(values), None
         if not values.mul_(1 / scale).sum().isfinite():
             invalid = ~values.isfinite() if scan.is_series else ~values.isfinite().all(0)
             values.masked_fill_(invalid, 0)
@@ -118,14 +118,6 @@ def _constant_background(values: Tensor) -> tuple[Tensor, float] | None:
     # Noise in whole numbers meets the value too, but seldom in most of a voxel's neighbours.
     background = is_equal & (blur(is_equal.float(), 1.0) > _MOSTLY)
     return (background, constant) if background.any() else None
-
-
-def _bright_end(values: Tensor) -> float:
-    moduli = sample(values).abs().mean(0)
-    moduli = moduli[moduli.isfinite() & (moduli > 0)]
-    if len(moduli) == 0:  # the sample can miss a tiny object
-        moduli = values[values.isfinite() & (values != 0)].abs()
-    return float(moduli.quantile(_BRIGHT_END)) if len(moduli) else 1.0
 
 
 def _is_signed(volume: Tensor) -> bool:
