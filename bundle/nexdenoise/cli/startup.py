@@ -9,18 +9,24 @@ import sys
 from collections.abc import Sequence
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-# MONAI imports every optional package that it finds. Denoising needs none of these. In a plain install, hiding them
-# takes a small scan's run from 3.6 s to 2.5 s (CPU time from 3.5 s to 2.2 s; medians of 5).
+# MONAI imports every optional package that it finds. Denoising needs none of these from it, and they take over a second.
 _UNUSED_BY_INFERENCE = (
+    "h5py",
     "ignite",
     "itk",
+    "jsonschema",
     "matplotlib",
     "onnx",
     "onnxruntime",
+    "PIL",
     "pydicom",
+    "scipy.optimize",
     "scipy.signal",
+    "scipy.sparse.linalg",
+    "scipy.spatial",
     "skimage",
     "tensorboard",
+    "tifffile",
 )
 
 
@@ -51,4 +57,5 @@ def reuse_memory() -> None:
 def import_inference() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, for the tensors that are too large to keep
     reuse_memory()
-    import_without("nexdenoise.inference", _UNUSED_BY_INFERENCE)
+    import_without("monai", _UNUSED_BY_INFERENCE)
+    import_without("nexdenoise.inference", [])

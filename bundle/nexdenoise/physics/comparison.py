@@ -95,9 +95,10 @@ class Comparison:
 
     def _highest(self, volumes: Tensor, millimetres: float) -> Tensor:
         """Within that distance along each axis."""
-        for axis, (step, zoom) in enumerate(zip(self.spacing, self.zoom, strict=True)):
-            padding = [min(max(1, round(millimetres / (step * zoom))), 12) * (other == axis) for other in range(3)]
-            volumes = functional.max_pool3d(volumes, [2 * side + 1 for side in padding], 1, padding)
+        for step, zoom in zip(self.spacing, self.zoom, strict=True):  # each axis comes first in turn, where it is quick
+            reach = min(max(1, round(millimetres / (step * zoom))), 12)
+            padded = functional.pad(volumes, (0, 0, 0, 0, reach, reach), value=-torch.inf)
+            volumes = padded.unfold(1, 2 * reach + 1, 1).amax(-1).movedim(1, -1).contiguous()
         return volumes
 
     def _widths(self, width: float) -> Widths:

@@ -109,8 +109,9 @@ def average_to(volume: Tensor, shape: Sequence[int]) -> Tensor:
 
 def halve(volume: Tensor) -> Tensor:
     """The means of 2×2 voxels within each slice, on which wide blurs cost a quarter."""
+    # With the slices as channels, the pooling is vectorised.
     sides = [min(2, size) for size in volume.shape[:2]]
-    return functional.avg_pool3d(volume[None], [*sides, 1], ceil_mode=True)[0]
+    return functional.avg_pool2d(volume[None].movedim(-1, 1), sides, ceil_mode=True)[0].movedim(0, -1)
 
 
 def unhalve(volume: Tensor, shape: Sequence[int]) -> Tensor:
