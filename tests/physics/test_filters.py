@@ -53,3 +53,12 @@ def test_larger_voxels_keep_the_mean(shape, extra):
 def test_a_sample_visits_every_plane():
     planes = torch.arange(16.0).expand(16, 16, 16)
     assert len(sample(planes, 512).unique()) == 16
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_a_large_volume_is_blurred_in_slabs_to_the_same_values(monkeypatch, dtype):
+    volume = torch.randn(2, 11, 9, 8, dtype=dtype)
+    before, whole = volume.clone(), blur(volume, 1.5)
+    monkeypatch.setattr("nexdenoise.physics.filters._SLAB_VALUES", 500)
+    torch.testing.assert_close(blur(volume, 1.5), whole)
+    assert torch.equal(volume, before)

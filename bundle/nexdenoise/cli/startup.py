@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-# MONAI imports every optional package that it finds. Denoising needs none of these from it, and they take over a second.
+# MONAI imports every optional package that it finds. Denoising needs none of these, which take over a second.
 _UNUSED_BY_INFERENCE = (
     "h5py",
     "ignite",

@@ -74,6 +74,8 @@ class Agreement:
                 found = voxelwise(partial(self._stands_out, scale), mean, level, self.noise)
                 if found.any():
                     disputed |= found | (blur(found.float(), widths) > _FRINGE)
+            del mean, level  # the largest scans need the room
+        del difference
         if self._is_pulsation(disputed):
             disputed.zero_()
         # Local motion makes many voxels brighter and as many darker, which no mean shows.

@@ -10,27 +10,39 @@ from torch.nn import functional
 
 Widths = tuple[float, float, float]
 _BAND_ROWS = 32
+_SLAB_VALUES = 2**21
 
 
 def apply_separable(volume: Tensor, matrices: Sequence[Tensor | None], reach: int | None = None) -> Tensor:
     """Multiply each of the last three axes by its (out, in) matrix; None leaves an axis alone.
 
     `reach` promises square matrices that are zero further than that from the diagonal, which keeps the cost per
-    voxel the same for volumes of any size.
+    voxel the same for volumes of any size, and saves a copy of large ones.
     """
     parts = 2 if volume.is_complex() else 1
+    x, y, z = matrices
     if volume.is_complex():  # as real numbers, interleaved along the last axis
         volume = torch.view_as_real(volume.resolve_conj()).flatten(-2)
-    for axis, matrix in zip((-3, -2, -1), matrices, strict=True):
-        if matrix is not None:
-            interleaved = parts if axis == -1 else 1
-            matrix = torch.kron(matrix.contiguous(), torch.eye(2)) if interleaved == 2 else matrix
-            volume = _apply_along(volume, matrix.to(volume), axis, reach and reach * interleaved)
+        z = None if z is None else torch.kron(z.contiguous(), torch.eye(2))
+
+    def within_planes(planes: Tensor) -> Tensor:
+        return _apply_along(_apply_along(planes, y, -2, reach), z, -1, reach and reach * parts)
+
+    volume = _apply_along(volume, x, -3, reach)
+    if reach is None or x is None or volume.numel() <= _SLAB_VALUES:
+        volume = within_planes(volume)
+    else:  # it is a new tensor by now, and a large one
+        step = math.ceil(volume.shape[-3] * _SLAB_VALUES / volume.numel())
+        for start in range(0, volume.shape[-3], step):
+            slab = volume[..., start : start + step, :, :]
+            slab.copy_(within_planes(slab))
     return torch.view_as_complex(volume.unflatten(-1, (-1, 2)).contiguous()) if parts == 2 else volume
 
 
-def _apply_along(volume: Tensor, matrix: Tensor, axis: int, reach: int | None) -> Tensor:
-    shape = list(volume.shape)
+def _apply_along(volume: Tensor, matrix: Tensor | None, axis: int, reach: int | None) -> Tensor:
+    if matrix is None:
+        return volume
+    shape, matrix = list(volume.shape), matrix.to(volume)
     rows, columns = matrix.shape
     lines = volume.reshape(math.prod(shape[:axis]), columns, -1)
     shape[axis] = rows
