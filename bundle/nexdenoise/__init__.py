@@ -1,20 +1,21 @@
 """Remove noise from 3D MRI."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from nexdenoise.errors import Refusal
 
 if TYPE_CHECKING:
-    from nexdenoise.inference.arrays import denoise
+    from nexdenoise.inference.arrays import FullResult, denoise
 
 __version__ = "0.2.0"
-__all__ = ["Refusal", "__version__", "denoise"]
+__all__ = ["FullResult", "Refusal", "__version__", "denoise"]
 
 
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, which `nexdenoise --help` and `inspect` should not pay.
-    if name == "denoise":
-        from nexdenoise.inference.arrays import denoise
-
-        return denoise
+    if name in ("denoise", "FullResult"):
+        return getattr(importlib.import_module("nexdenoise.inference.arrays"), name)
+    if name == "transforms":
+        return importlib.import_module("nexdenoise.transforms")
     raise AttributeError(f"module 'nexdenoise' has no attribute {name!r}")

@@ -1,85 +1,145 @@
-"""The Python entry point: arrays in, array out."""
+"""The Python entry point: an array, a tensor, a nibabel image or a path in, and the same kind out."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from nibabel.spatialimages import SpatialImage
+from torch import Tensor
 
 from nexdenoise.errors import Refusal
-from nexdenoise.inference import load_pipeline
-from nexdenoise.scan import Scan
+from nexdenoise.findings import Findings
+from nexdenoise.inference.pipeline import Pipeline, pipeline_for
+from nexdenoise.inference.sources import Source, Volumes, are_paths, as_paths, from_files, in_memory
+from nexdenoise.io import FoundScan
+from nexdenoise.options import Options
+from nexdenoise.scan import Acquisition, first_repeats
+from nexdenoise.transforms import Result
+
+
+@dataclass(frozen=True)
+class FullResult:
+    """The three images are of one kind and shape, on the input's grid and in its units."""
+
+    image: Any
+    average: Any  # of the aligned repeats: the image at strength 0
+    noise_map: Any  # σ of one component of that average
+    findings: Findings  # the noise, and how each repeat had moved
+    acquisitions: tuple[Acquisition, ...] = ()  # from files: b-value, echo time and so on, for each volume of `image`
 
 
 def denoise(
-    repeats: ArrayLike | Sequence[ArrayLike],
-    spacing: Sequence[float] = (1.0, 1.0, 1.0),
+    repeats: Any,
+    spacing: Sequence[float] | None = None,
     *,
     model: str | Path | None = None,
     strength: float = 1.0,
     complex_output: bool = False,
     each: bool = False,
     series: bool = False,
-    sigma: float | ArrayLike | None = None,
+    sigma: Any = None,
     coils: float | None = None,
     device: str | None = None,
-) -> np.ndarray:
+    full_result: bool = False,
+    **reading: Any,
+) -> Any:
     """Denoise one scan, exactly as `nexdenoise denoise` does.
 
     Args:
-        repeats: (x, y, z, repeat), a list of (x, y, z) repeats, or one (x, y, z) volume; complex or real.
-        spacing: the voxel size in millimetres.
+        repeats: an array, a tensor or a nibabel image of (x, y, z, repeat) or (x, y, z); a MetaTensor of
+            (repeat, x, y, z); the path of a file or folder; or a list of volumes or paths. Complex or real.
+        spacing: the voxel size in millimetres. By default the input's own, or 1 mm.
         model: "paper" or a weights file. By default, the best shipped model.
         strength: from 0, the aligned average, to 1, fully denoised.
         complex_output: return complex64 and not the magnitude.
         each: denoise every volume on its own, and return them all.
         series: the volumes differ, as in diffusion or fMRI. Denoise them together, and return them all.
-        sigma: σ of one component of one repeat, in the input's units: a number or an (x, y, z) map.
+        sigma: σ of one component of one repeat, in the input's units: a number, an (x, y, z) map or its file.
         coils: the number of coils in a root sum of squares. Like `sigma`, it is estimated by default.
-        device: "cpu", "cuda" or "cuda:N". By default, the GPU if there is one.
+        device: "cpu", "cuda" or "cuda:N". By default the GPU that holds the input, or else any GPU if there is one.
+        full_result: return a FullResult, which adds the average, the noise map and the findings.
+        reading: for paths, the command's `as_repeats`, `phase`, `imaginary`, `phase_units` and `ignore_phase`.
 
     Returns:
-        The float32 magnitude, or signed image, in the input's units. It is (x, y, z), but has the input's shape
-        with `each` or `series`.
+        The float32 magnitude, or signed image, in the input's units and of its kind; for paths, a nibabel image.
+        Repeats become one volume. The volumes of a series, or of `each`, stay on their axis.
 
     Raises:
         Refusal: a ValueError that names the cause and the remedy.
         MemoryError: the scan does not fit in memory.
     """
-    volumes, one_volume = _repeats_first(repeats)
-    sizes = np.asarray(spacing, dtype=float)
-    if sizes.shape != (3,) or not (np.isfinite(sizes) & (sizes > 0)).all():
-        raise Refusal(f"spacing is {spacing}. Give three positive voxel sizes in millimetres.")
-    pipeline = load_pipeline(
-        model,
-        device,
+    if device is None and isinstance(repeats, Tensor) and repeats.is_cuda:
+        device = str(repeats.device)
+    reading |= {part: as_paths(reading[part]) for part in ("phase", "imaginary") if part in reading}
+    options = Options(
+        model=model,
+        device=device,
         strength=strength,
         complex_output=complex_output,
         each=each,
         series=series,
         sigma=sigma,
         coils=coils,
+        **reading,
     )
-    image = pipeline(Scan(volumes, np.diag([*sizes, 1])))
-    if not (each or series):
-        return image
-    return image[0] if one_volume else np.moveaxis(image, 0, -1)
-
-
-def _repeats_first(repeats: ArrayLike | Sequence[ArrayLike]) -> tuple[np.ndarray, bool]:
-    if isinstance(repeats, list | tuple):
-        kinds = {(np.shape(repeat), np.iscomplexobj(repeat)) for repeat in repeats}
-        if len(kinds) != 1 or np.ndim(repeats[0]) != 3:
-            raise Refusal(
-                f"expected (x, y, z) repeats of one shape and kind, and got (shape, complex): {sorted(kinds)}."
-            )
-        volumes, one_volume = np.stack(repeats), False
+    if are_paths(repeats):
+        paths = as_paths(repeats)
+        if spacing is not None:
+            raise Refusal(f"{paths[0]}: files state their own voxel size. Leave out spacing.")
+        source, volumes = from_files(paths, options), None
+    elif reading:
+        raise Refusal(f"{next(iter(reading))} says how to read files. Give paths, or leave it out.")
     else:
-        array = np.asarray(repeats)
-        if array.ndim not in (3, 4):
-            raise Refusal(f"expected (x, y, z) or (x, y, z, repeat), and got {array.shape}. One slice is (x, y, 1).")
-        one_volume = array.ndim == 3
-        volumes = array[None] if one_volume else np.moveaxis(array, -1, 0)
-    if volumes.size == 0 or not np.issubdtype(volumes.dtype, np.number):
-        raise Refusal(f"expected numbers, and got {volumes.size} values of type {volumes.dtype}.")
-    return np.require(volumes, np.complex64 if np.iscomplexobj(volumes) else np.float32, ["C", "W"]), one_volume
+        volumes = in_memory(repeats)
+        source = volumes.source(spacing)
+    pipeline = pipeline_for(with_plain_sigma(options, source))
+    try:
+        return denoise_source(pipeline, source, full_result)
+    except Refusal as refusal:
+        # --each is the remedy wherever volumes are no repeats.
+        if volumes is not None and _looks_channel_first(repeats, volumes) and "--each" in str(refusal):
+            raise Refusal(
+                f"the shape {tuple(np.shape(repeats))} looks channel-first, but is read as if its last axis holds "
+                f"{len(volumes.values)} repeats. Give moveaxis(image, 0, -1), or a MetaTensor."
+            ) from None
+        raise
+
+
+def _looks_channel_first(given: Any, volumes: Volumes) -> bool:
+    is_bare = volumes.affine is None and not isinstance(given, list | tuple)
+    return is_bare and volumes.axis == -1 and np.shape(given)[0] < min(np.shape(given)[1:])
+
+
+def with_plain_sigma(options: Options, source: Source) -> Options:
+    """With a σ that is a tensor or a nibabel image as the number or array that the pipeline takes."""
+    sigma = options.sigma
+    if not isinstance(sigma, Tensor | SpatialImage):
+        return options
+    if not sigma.shape:
+        return replace(options, sigma=float(sigma))  # type: ignore[arg-type]
+    volumes = in_memory(sigma)
+    if len(volumes.values) > 1 or not volumes.is_placed_at(source.scan.affine):
+        raise Refusal("sigma must be one volume with the scan's affine. Resample it to that, or give it as an array.")
+    return replace(options, sigma=volumes.values[0])
+
+
+def denoise_source(pipeline: Pipeline, source: Source, full_result: bool) -> Any:
+    def take(result: Result) -> list[Any]:
+        return [result.image, result.average, result.noise_map] if full_result else [result.image]
+
+    scan = source.scan.load() if isinstance(source.scan, FoundScan) and not source.scan.is_long else source.scan
+    try:
+        arrays, findings = pipeline.collect(scan, take)
+    except Refusal as refusal:
+        if source.file is None:
+            raise
+        raise Refusal(f"{source.file}: {str(refusal).removeprefix(f'{source.file}: ')}") from None
+    if not full_result:
+        return source.wrap(arrays[0])
+    image, average, noise_map = map(source.wrap, arrays)
+    acquisitions = scan.acquisitions
+    if acquisitions and not pipeline.options.each:
+        acquisitions = tuple(acquisitions[index] for index in first_repeats(scan.contrasts or [0]))
+    return FullResult(image, average, noise_map, findings, acquisitions)

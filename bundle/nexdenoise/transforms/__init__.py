@@ -1,5 +1,8 @@
 """MONAI transforms. They work on plain tensors, because MONAI's own drop the imaginary part."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from nexdenoise.transforms.acquisition import RandAcquisitiond, RandContrastd, RandNoised, RandPhased, RandSingleImaged
 from nexdenoise.transforms.alignment import AlignRepeats
 from nexdenoise.transforms.denoising import CombineRepeats, DecodeOutput, EncodeInput, ResultAsPred
@@ -9,6 +12,9 @@ from nexdenoise.transforms.stages import Repeats, Result
 from nexdenoise.transforms.steps import Steps
 from nexdenoise.transforms.volumes import BandLimitedSpacingd, CentreCropd, LoadAlignedd
 
+if TYPE_CHECKING:
+    from nexdenoise.inference.monai_transforms import DenoiseMRI, DenoiseMRId
+
 __all__ = [
     "AlignRepeats",
     "BandLimitedSpacingd",
@@ -17,6 +23,8 @@ __all__ = [
     "CleanTargetd",
     "CombineRepeats",
     "DecodeOutput",
+    "DenoiseMRI",
+    "DenoiseMRId",
     "EncodeInput",
     "EncodePaird",
     "LoadAlignedd",
@@ -35,3 +43,10 @@ __all__ = [
     "Steps",
     "ToWorkingFrame",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # These two run the whole pipeline, which itself imports this package.
+    if name in ("DenoiseMRI", "DenoiseMRId"):
+        return getattr(importlib.import_module("nexdenoise.inference.monai_transforms"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
