@@ -28,6 +28,20 @@ def test_a_baseline_sees_only_the_average_and_starts_as_it(kind):
 
 
 @pytest.mark.parametrize("kind", ON_THE_AVERAGE)
+def test_at_the_start_of_short_training_the_noise_reaches_every_head(kind):
+    """A head at zero can only grow if its input tells of the noise. From torch's start, 6% or less is left."""
+    network, noise, seen = kind(width=16, residual_scale=0.05), torch.randn(1, 2, 16, 16, 16), []
+    for name, head in network.named_children():
+        if name.endswith("head"):
+            head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0].flatten(1).T.double()))
+    with torch.no_grad():
+        network(noise)
+    target = noise[0, 0].reshape(-1, 1).double()
+    missed = [(features @ torch.linalg.lstsq(features, target).solution - target).var() for features in seen]
+    assert max(missed) < 0.9
+
+
+@pytest.mark.parametrize("kind", ON_THE_AVERAGE)
 def test_the_stated_receptive_radius_is_the_true_one(kind):
     network = kind(width=2).eval()
     for weight in network.parameters():

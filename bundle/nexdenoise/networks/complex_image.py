@@ -1,7 +1,9 @@
 """What the published network and its baselines share: complex images in, and one complex image out."""
 
 from dataclasses import replace
+from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from nexdenoise.errors import Refusal
@@ -11,6 +13,9 @@ from nexdenoise.physics.noise import FULL_COVERAGE, Combined, Coverage
 from nexdenoise.physics.phase import denoised_phase, smooth_phase
 
 _LARGEST_CORRECTION = 5.0  # in σ
+_RANDOM_SHARE = 0.1  # of torch's random kernel, beside the identity
+_KERNEL_SCALE = 0.3  # normalising undoes it, so a smaller kernel only learns faster
+_STARTING_BIAS = 1.0  # in standard deviations, so that a ReLU passes most values
 
 
 def conv(inputs: int, outputs: int, dilation: int = 1) -> nn.Conv3d:
@@ -28,8 +33,8 @@ def conv_norm_relu(inputs: int, outputs: int, dilation: int = 1) -> nn.Sequentia
 class ComplexImageNet(DenoisingNetwork):
     """Real and imaginary channels in, and out. The input is `repeats` repeats, or their average if `takes_average`.
 
-    `residual_scale` starts every residual head at zero and scales it, which short training needs. `remove_phase` takes
-    the smooth phase out of the input and puts it back into the output. The papers do neither.
+    `residual_scale` scales the residual heads and asks for `start_for_short_training`. `remove_phase` takes the smooth
+    phase out of the input and puts it back into the output. The papers do neither.
     """
 
     takes_average = takes_any_image = False
@@ -38,13 +43,31 @@ class ComplexImageNet(DenoisingNetwork):
         super().__init__(repeats=repeats, width=width, residual_scale=residual_scale, remove_phase=remove_phase)
         self.repeats, self.remove_phase = repeats, remove_phase
         self.in_channels = 2 if self.takes_average else 2 * repeats
-        self.residual_scale, self.zero_heads = residual_scale or 1.0, residual_scale is not None
+        self.residual_scale, self.trains_briefly = residual_scale or 1.0, residual_scale is not None
 
-    def residual_head(self, layer: nn.Conv3d) -> nn.Conv3d:
-        if self.zero_heads:
-            for parameter in layer.parameters():
-                nn.init.zeros_(parameter)
-        return layer
+    @torch.no_grad()
+    def start_for_short_training(self, *heads: nn.Conv3d) -> None:
+        """Start as the average, with first layers that pick out the noise, and later ones that hand it on.
+
+        A few random layers scramble the noise beyond recovery, and a head at zero then finds no gradient to grow by.
+        """
+        if not self.trains_briefly:
+            return
+        for layer, following in pairwise(self.modules()):
+            if not isinstance(layer, nn.Conv3d):
+                continue
+            weight, sees_image = layer.weight, layer.in_channels <= self.in_channels
+            if sees_image and layer.kernel_size != (1, 1, 1) and layer.groups == 1 and layer.bias is not None:
+                weight -= weight.mean((2, 3, 4), keepdim=True)  # the anatomy would swamp the noise
+                layer.bias.zero_()
+            if isinstance(following, nn.BatchNorm3d):
+                if not sees_image:
+                    weight.mul_(_RANDOM_SHARE).add_(nn.init.dirac_(torch.empty_like(weight)))
+                    following.bias.fill_(_STARTING_BIAS)
+                weight *= _KERNEL_SCALE
+        for head in heads:
+            for parameter in head.parameters():
+                parameter.zero_()
 
     def check_input(self, count: int, is_complex: bool) -> None:
         if count != self.repeats or not is_complex:

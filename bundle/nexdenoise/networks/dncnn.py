@@ -19,7 +19,8 @@ class DnCNN(ComplexImageNet):
         super().__init__(repeats, width, residual_scale, remove_phase)
         self.bytes_per_voxel = 14 * width
         self.features = nn.Sequential(conv_relu(2, width), *(conv_norm_relu(width, width) for _ in range(12)))
-        self.head = self.residual_head(conv(width, 2))
+        self.head = conv(width, 2)
+        self.start_for_short_training(self.head)
 
     def forward(self, image: Tensor) -> Tensor:
         noise = self.head(self.features(image.contiguous(memory_format=torch.channels_last_3d)))

@@ -25,7 +25,8 @@ class EnsembleNet(ComplexImageNet):
         self.bytes_per_voxel = 24 * width
         self.plain = nn.Sequential(conv_relu(2, width), *(conv_norm_relu(width, width) for _ in _DILATIONS))
         self.dilated = nn.Sequential(conv_relu(2, width), *(conv_norm_relu(width, width, step) for step in _DILATIONS))
-        self.head = self.residual_head(conv(2 * width, 2))
+        self.head = conv(2 * width, 2)
+        self.start_for_short_training(self.head)
 
     def forward(self, image: Tensor) -> Tensor:
         image = image.contiguous(memory_format=torch.channels_last_3d)

@@ -20,11 +20,12 @@ class MultiChannelNet(ComplexImageNet):
         self.features = nn.Sequential(
             conv_relu(self.in_channels, width), *(conv_norm_relu(width, width) for _ in range(5))
         )
-        self.coarse_head = self.residual_head(conv(width, 2))
+        self.coarse_head = conv(width, 2)
         self.residual_branch = conv_relu(2, width // 2)
         self.transporting_branch = conv_norm_relu(width, width - width // 2)
         self.assembly = nn.Sequential(*(conv_norm_relu(width, width) for _ in range(5)))
-        self.final_head = self.residual_head(conv(width, 2))
+        self.final_head = conv(width, 2)
+        self.start_for_short_training(self.coarse_head, self.final_head)
 
     def forward(self, image: Tensor) -> Tensor:
         mean = image.unflatten(1, (self.in_channels // 2, 2)).mean(1)

@@ -61,7 +61,8 @@ class ParallelRicianNet(ComplexImageNet):
         super().__init__(repeats, width, residual_scale, remove_phase)
         self.bytes_per_voxel = 32 * width
         self.stages = nn.ModuleList(_Stage(width if at else 2, width, step) for at, step in enumerate(_DILATIONS))
-        self.head = self.residual_head(nn.Conv3d(width, 2, 1))
+        self.head = nn.Conv3d(width, 2, 1)
+        self.start_for_short_training(self.head)
 
     def forward(self, image: Tensor) -> Tensor:
         wide = local = image.contiguous(memory_format=torch.channels_last_3d)
