@@ -20,6 +20,7 @@ from nexdenoise.errors import Refusal
 from nexdenoise.evaluation import bm4d
 from nexdenoise.evaluation.study import plan
 from nexdenoise.evaluation.study.cases import load_cases
+from nexdenoise.evaluation.study.code import PACKAGE, code_digest
 from nexdenoise.evaluation.study.plan import OVERLAYS, PUBLISHED, Arm
 from nexdenoise.evaluation.study.run import run_study
 from nexdenoise.evaluation.study.training import trainer_on_same_patches, training_config
@@ -120,6 +121,25 @@ def test_a_second_run_trains_and_denoises_nothing_again(study):
     assert all(path.stat().st_mtime_ns == time for path, time in stored.items())
 
 
+def test_nothing_that_other_code_stored_is_found(tmp_path, monkeypatch):
+    arm, places = Arm("simulated", tmp_path, tmp_path, 1), set()
+    for digest in ("before", "after"):
+        monkeypatch.setattr(plan, "code_digest", lambda digest=digest: digest)
+        places |= {arm.cache, arm.scans_dir, arm.run_folder(PUBLISHED)}
+    assert len(places) == 6
+
+
+def test_the_digest_follows_code_and_configs_but_not_their_place_or_the_write_up(tmp_path):
+    package = shutil.copytree(PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("__pycache__"))
+    configs = shutil.copytree(BUNDLE_ROOT / "configs", tmp_path / "configs")
+    digests = [code_digest()]
+    for file in (package / "evaluation/study/markdown.py", package / "physics/phase.py", configs / "train_short.json"):
+        file.write_bytes(file.read_bytes() + b"\n")
+        digests.append(code_digest.__wrapped__(package, configs))
+    assert digests[0] == digests[1]
+    assert len(set(digests)) == 3
+
+
 def test_other_settings_never_mix_with_stored_results(study):
     with pytest.raises(SystemExit, match="differs in steps"):
         command(*study[1], "--arms", "synthetic", "--steps", 3)
@@ -205,7 +225,7 @@ def test_scans_of_one_name_stay_apart_and_cannot_change_splits_unnoticed(tmp_pat
 
     assign("train", "validation", "test", "test")
     assert len({item["name"] for item in list_scans(arm.dataset_dir, "test")}) == 2
-    arm.scans_dir.mkdir()
+    arm.scans_dir.mkdir(parents=True)
     assign("test", "validation", "train", "test")
     assert not arm.scans_dir.exists()
     arm.run_folder(PUBLISHED).mkdir(parents=True)

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nexdenoise import __version__
 from nexdenoise.evaluation import bm4d
 from nexdenoise.evaluation.study.cases import Case
 from nexdenoise.evaluation.study.plan import OVERLAYS, Arm
@@ -31,8 +30,8 @@ class Method:
     weights_sha256: str = ""
 
     def result(self, case: Case, store: Path) -> Tensor:
-        """The denoised magnitude. It is stored under a digest of all that it depends on."""
-        digest = hashlib.sha256(f"{__version__} {self.name} {self.weights_sha256} {case.spacing}".encode())
+        """The denoised magnitude. `store` is of this code alone, and a digest names all else that it depends on."""
+        digest = hashlib.sha256(f"{self.name} {self.weights_sha256} {case.spacing}".encode())
         digest.update(case.repeats.numpy().tobytes() + case.sigma.numpy().tobytes())
         path = store / f"{digest.hexdigest()[:32]}.npy"
         if not path.exists():

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from nexdenoise.errors import Refusal
+from nexdenoise.evaluation.study.code import code_digest
 from nexdenoise.inference.configs import read_config
 from nexdenoise.io import atomic_path, digest_of_files
 from nexdenoise.training.datasets import Item
@@ -55,8 +56,13 @@ class Arm:
         return self.name != "synthetic"
 
     @property
+    def cache(self) -> Path:
+        """For all that takes long to make. Other code has another cache."""
+        return self.folder / "cache" / code_digest()
+
+    @property
     def scans_dir(self) -> Path:
-        return self.folder / "scans" if self.name == "simulated" else self.dataset_dir
+        return self.cache / "scans" if self.name == "simulated" else self.dataset_dir
 
     @property
     def schedule(self) -> dict[str, int]:
@@ -73,7 +79,7 @@ class Arm:
         }
 
     def run_folder(self, network: str) -> Path:
-        return self.folder / "networks" / network.lower().replace(" ", "-")
+        return self.cache / "networks" / network.lower().replace(" ", "-")
 
     def check(self, device: torch.device, also_tested: list[Item]) -> None:
         """Refuse data or a batch that the arm cannot use, and a folder that holds results of other settings."""
@@ -103,10 +109,10 @@ class Arm:
         record = self.folder / "settings.json"
         earlier = json.loads(record.read_bytes()) if record.exists() else settings
         if changed := [key for key, value in settings.items() if earlier.get(key) != value]:
-            if any(self.folder.glob("networks/*/checkpoint.pt")):
+            if any(self.folder.rglob("checkpoint.pt")):
                 raise Refusal(f"{self.folder}: that study differs in {changed[0]}. Choose another --output_dir.")
-            if self.name == "simulated" and self.scans_dir.exists():
-                shutil.rmtree(self.scans_dir)
+            for simulated in self.folder.glob("cache/*/scans"):
+                shutil.rmtree(simulated)
         with atomic_path(record) as partial:
             partial.write_text(json.dumps(settings, indent=2) + "\n")
 

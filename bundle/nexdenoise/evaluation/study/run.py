@@ -38,6 +38,8 @@ def run_study(arms: Sequence[Arm], device: torch.device, also_test: Path | None 
         raise Refusal("--also_test scores the networks that learnt from repeats. Add the arm real or simulated.")
     for arm in arms:
         arm.check(device, others)
+        if arm.cache.parent.exists() and not arm.cache.exists():
+            _log.warning("%s: other code made what is stored there, so this arm starts anew.", arm.cache.parent)
     # Test scans are read first, so that none is refused after hours of training.
     tests: dict[Arm, dict[str, list[Case]]] = {}
     for arm in arms:
@@ -69,10 +71,12 @@ def _batch(arm: Arm) -> str:
 
 def _heading(arm: Arm, is_own: bool) -> str:
     title = ARMS[arm.name] if is_own else f"Real repeats from elsewhere, with the networks of the {arm.name} arm"
+    width = f", and had {arm.width} filters a layer" if arm.width else ""
     paragraphs = [
         f"# {title}",
         f"Each network took {arm.schedule['epochs'] * arm.schedule['steps_per_epoch']} steps of {_batch(arm)} with the "
-        f"{arm.recipe} recipe. The shipped models had their own training. Test scans are cropped to {arm.crop_size}³.",
+        f"{arm.recipe} recipe{width}. The shipped models had their own training. "
+        f"Test scans are cropped to {arm.crop_size}³.",
         "EnsembleNet is an approximation: its depth and width are our choice. It and RicianNet reach 17 and 60 voxels, "
         "so small patches suit them less than the others, which reach 14. For every network, σ from the repeats' "
         "difference limits the correction to 5 σ, and guides the phase estimate of the short recipe.",
@@ -92,7 +96,7 @@ def _score(arm: Arm, methods: list[Method], cases: list[Case], folder: Path) -> 
     scores: dict[str, list[Row]] = defaultdict(list)
     for number, native in enumerate(cases, 1):
         _log.info("Scoring test scan %d, %s.", number, native.name)
-        case, store = native.in_ras(), arm.folder / "denoised"
+        case, store = native.in_ras(), arm.cache / "denoised"
         results = {method.name: to_ras(method.result(native, store), native.orientation) for method in methods}
         for reference, truth in case.references.items():
             labels = {"scan": number, "subject": case.subject}  # a file's name can hold a patient's
