@@ -216,7 +216,7 @@ def test_worse_weights_never_replace_the_best(tmp_path):
     assert (tmp_path / "run/model.pt").read_bytes() == saved[0]
 
 
-def test_training_can_start_from_the_shipped_weights(tmp_path):
+def test_training_can_start_from_the_shipped_weights_and_says_their_score(tmp_path, caplog):
     options = TINY | {
         "width": 64,
         "epochs": 1,
@@ -227,8 +227,11 @@ def test_training_can_start_from_the_shipped_weights(tmp_path):
     flow = workflow(
         "train", DEFAULT, dataset_dir=write_subjects(tmp_path / "data"), output_dir=str(tmp_path), **options
     )
-    flow.run()
+    with caplog.at_level(logging.INFO, "nexdenoise"):
+        flow.run()
     assert torch.equal(part(flow, "network").head.weight, load_network(find_weights(None)).head.weight)
+    assert f"Starting validation score {part(flow, 'validate#evaluator').state.best_metric:.5g}." in caplog.text
+    assert (tmp_path / "model.pt").exists()
 
 
 @pytest.mark.parametrize(

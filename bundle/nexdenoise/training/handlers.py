@@ -128,7 +128,16 @@ class Checkpoints:
             if not torch.equal(start.description, self.network.description.cpu()):
                 raise Refusal(f"{self.initial_weights}: these weights are of another network. Use their overlay.")
             self.network.load_state_dict(start.state_dict())
+            self._log_starting_score()
         self._save(engine)
+
+    def _log_starting_score(self) -> None:
+        self.evaluator.remove_event_handler(self._keep_if_best, Events.COMPLETED)  # model.pt is of this run's making
+        with torch.random.fork_rng(devices=[]):
+            self.evaluator.run()
+        self.evaluator.add_event_handler(Events.COMPLETED, self._keep_if_best)
+        if idist.get_rank() == 0:
+            _log.info("Starting validation score %.5g.", validation_score(self.evaluator)(None))
 
     def _resume(self, engine: Engine) -> None:
         saved = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
