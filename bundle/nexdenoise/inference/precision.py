@@ -57,7 +57,7 @@ class _CpuConvolutions(TorchFunctionMode):
             if kind == ((3, 3, 3), (1, 1, 1), True) and winograd.is_faster(batch, weight):
                 return winograd.convolve(batch, weight, bias)
             if kind == ((1, 1, 1), (0, 0, 0), True):  # on one thread, torch's own would put the channels first
-                return functional.linear(batch.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)
+                return functional.linear(batch.movedim(1, -1).contiguous(), weight.flatten(1), bias).movedim(-1, 1)
         return func(*args, **(kwargs or {}))
 
 
