@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from scans import acquire, as_tensor, gain_db, knee
+from scans import acquire, as_tensor, gain_db, knee, sum_of_squares
 from scipy import ndimage, stats
 
 from nexdenoise.assessment.assess import assess
@@ -52,6 +52,16 @@ def test_the_noise_map_and_the_gain_match_the_truth(pipeline, part, count, cutof
         true = gain_db(found.average[tissue], found.image[tissue], 1000 * CLEAN[tissue])
         assert found.gain.decibels == pytest.approx(true, abs=1)
         assert found.gain.equivalent_repeats == pytest.approx(count * 10 ** (true / 10), rel=0.3)
+
+
+def test_the_noise_map_and_the_gain_allow_for_many_coils(pipeline):
+    clean = np.pad(CLEAN, ((12, 12), (12, 12), (0, 0)))
+    found = assess(pipeline, Scan(as_tensor(sum_of_squares(clean, 8, 0.04, 2)).numpy(), np.eye(4)))
+    tissue = ndimage.gaussian_filter(clean, 1) > 3 * 8**0.25 * 0.04
+    assert np.median(found.noise_map) == pytest.approx(0.04 / 2**0.5, rel=0.1)
+    assert found.gain.decibels == pytest.approx(
+        gain_db(*(one[tissue] for one in (found.average, found.image, clean))), abs=1
+    )
 
 
 @pytest.mark.parametrize("width", [0.0, 0.5, 3.0])

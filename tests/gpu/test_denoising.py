@@ -4,7 +4,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 from bundles import workflow, write_subjects
-from scans import acquire, acquire_each, knee, moved, rms
+from scans import acquire, acquire_each, knee, moved, rms, sum_of_squares, zero_filled
 
 from nexdenoise import denoise
 from nexdenoise.assessment.assess import assess
@@ -28,6 +28,12 @@ KINDS = {
     "moved": (acquire_each([CLEAN, moved(CLEAN, voxels=(2, 0, 0))], 0.02), {}),
     "spoilt": (np.where(np.arange(10)[:, None] == [4, -1], 0.1, 1) * acquire(CLEAN + 0.3, 2, 0.02), {}),
     "each": (NOISY, {"each": True}),
+    "series": (np.abs(acquire(CLEAN, 9)), {"series": True}),
+    "complex series": (acquire(CLEAN, 3), {"series": True, "complex_output": True}),
+    "coils": (sum_of_squares(np.pad(CLEAN, ((12, 12), (12, 12), (0, 0))), 8, 0.04), {}),
+    "given noise": (np.abs(NOISY), {"sigma": np.full(CLEAN.shape, 0.08), "coils": 2}),
+    "zero-filled": (np.abs(zero_filled(NOISY, (56, 56, 10))), {}),
+    "constant background": (np.pad(np.abs(NOISY[..., 0]), 6, constant_values=-1), {}),
     "masked": (MASKED, {}),
     "one slice": (NOISY[:, :, 5:6], {}),
     "thick slices": (NOISY, {"spacing": (4, 1, 1)}),

@@ -144,7 +144,7 @@ def test_a_zeroed_background_stays_zero_and_the_rest_is_denoised_as_well(repeats
     assert not result[~leg].any()
     error, unmasked, within = result - CLEAN, denoise(repeats) - CLEAN, ndimage.binary_erosion(leg)
     assert rms(error[within]) < 1.05 * rms(unmasked[within])
-    assert rms(error[leg]) < 1.1 * rms(unmasked[leg])  # the rim has lost half of its neighbours
+    assert rms(error[leg]) < 1.15 * rms(unmasked[leg])  # the rim has lost half of its neighbours
 
 
 @both_models

@@ -50,9 +50,12 @@ class RiskProbe:
             pilot.noise.of_average(pilot.denoised.abs(), pilot.frame.measured).clamp_min(SIGMA_FLOOR).to(signal)
         )
         self.sigma *= torch.as_tensor(pilot.noise.magnitudes).clamp_min(1).sqrt()  # what sets the Rician bias
+        self.coils, floor = 1.0, pilot.noise.floor
+        if floor is not None and floor.level is not None:
+            self.coils, self.sigma = floor.coils, floor.level.to(signal)
         # In air, a magnitude's noise is too far from Gaussian for the estimate to hold.
         snr = blur(signal, 1.0).div_(self.sigma)
-        self.tissue = snr > _TISSUE_SNR
+        self.tissue = snr > _TISSUE_SNR * self.coils**0.25
         self.clear_voxels = int(self.tissue.sum())  # before those that some repeat lacks are taken out
         weights = pilot.noise.weights
         difference = along_signal(repeats[0] - repeats[1], mean) / math.sqrt(1 / weights[0] + 1 / weights[1])
@@ -74,11 +77,11 @@ class RiskProbe:
         sigma = self.sigma[self.tissue]
         image = (denoise(self.aligned) if denoised is None else denoised).abs().to(sigma)[self.tissue]
         nudged = denoise(replace(self.aligned, values=self.aligned.values + self.nudge)).abs().to(sigma)[self.tissue]
-        expected, expected_nudged = (sigma * rician_mean(values / sigma) for values in (image, nudged))
+        expected, expected_nudged = (sigma * rician_mean(values / sigma, self.coils) for values in (image, nudged))
         let_through = self.probe[self.tissue] * (expected_nudged - expected) / self.step
         error = (expected - self.average).square() - self.variance + 2 * let_through
         # That is the error of the expected magnitude, which follows the signal less steeply near the noise.
-        slope = (rician_mean(self.snr + 0.25) - rician_mean(self.snr - 0.25)) / 0.5
+        slope = (rician_mean(self.snr + 0.25, self.coils) - rician_mean(self.snr - 0.25, self.coils)) / 0.5
         return Risk(error / slope.square(), self.variance + (expected - image).square(), self.variance)
 
 

@@ -173,8 +173,7 @@ class NoiseUNet(DenoisingNetwork):
         correction *= (noise.sigma * (_HIGHEST_SNR / bright_end(mean))).square_().clamp_max_(1)
         correction.lerp_(blur(correction, 1.5), _DETAIL_LEFT)  # the smooth part, such as the Rician bias, goes in full
         if noise.is_gaussian:  # it has no bias to remove
-            image = mean.addcmul(correction.sub_(blur(correction, _KEPT_MEAN_WIDTH, encoding.inside)), noise.sigma)
-            return image if noise.floor is None else noise.floor.signal_of(image, encoding.inside)
+            return mean.addcmul(correction.sub_(blur(correction, _KEPT_MEAN_WIDTH, encoding.inside)), noise.sigma)
         magnitude = modulus(mean).addcmul_(correction, noise.sigma).clamp_min_(0)
         if with_phase and mean.is_complex():
             return magnitude * unit(join_complex(output[1:])[0] if len(output) > 1 else mean)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -29,22 +29,21 @@ class Floor:
     coils: float
     sigma: Tensor  # of one coil's component in one repeat, as the noise shows it
     air: Air | None = None
-    is_exact: bool = False  # `sigma` was given
+    level: Tensor | None = None  # the σ that the floor's own height shows, once it is known
 
-    def signal_of(self, mean: Tensor, inside: Tensor | None) -> Tensor:
-        """The true signal of a denoised magnitude."""
-        return self.signals_of(mean[None].clone(), inside, mean.new_ones(1))[0]
+    def removed_from(self, means: Tensor, inside: Tensor | None, factors: Tensor) -> "Floor":
+        """Turn denoised magnitudes, (volume, x, y, z), into their true signal, in place.
 
-    def signals_of(self, means: Tensor, inside: Tensor | None, factors: Tensor) -> Tensor:
-        """The same for a series, in place. Each volume's floor is its factor times this one."""
-        overall, floor = torch.tensordot(1 / factors, means, 1) / len(means), air_mean(self.coils)
-        sigma, unevenness = (self.sigma, overall.new_zeros(())) if self.is_exact else self._fit(overall, inside)
-        margin = (3 * floor * unevenness).clamp_min(_UNRESOLVED / len(means) ** 0.25)
-        resolved = ((overall / sigma - floor) / margin).clamp_(0, 1)
+        Returns the floor with its level. Each volume's floor is its factor times this one.
+        """
+        overall, height = torch.tensordot(1 / factors, means, 1) / len(means), air_mean(self.coils)
+        level, unevenness = self._fit(overall, inside) if self.level is None else (self.level, overall.new_zeros(()))
+        margin = (3 * height * unevenness).clamp_min(_UNRESOLVED / len(means) ** 0.25)
+        resolved = ((overall / level - height) / margin).clamp_(0, 1)
         resolved = resolved.square().mul_(3 - 2 * resolved)
         for mean, factor in zip(means, factors, strict=True):
-            torch.mul(snr_of_mean(mean / (sigma * factor), self.coils), sigma * factor * resolved, out=mean)
-        return means
+            torch.mul(snr_of_mean(mean / (level * factor), self.coils), level * factor * resolved, out=mean)
+        return replace(self, level=level)
 
     def _fit(self, mean: Tensor, inside: Tensor | None) -> tuple[Tensor, Tensor]:
         """A smooth σ whose floor meets the air, lies nowhere above the image, and follows the noise within tissue.

@@ -48,6 +48,7 @@ def noise_on_grid(noise: NoiseModel, shape: Sequence[int]) -> NoiseModel:
     def moved(smooth: Tensor) -> Tensor:
         return blur(map_on_grid(smooth, shape), 0.8)
 
-    floor = noise.floor and replace(noise.floor, sigma=moved(noise.floor.sigma))
+    if (floor := noise.floor) is not None:
+        floor = replace(floor, sigma=moved(floor.sigma), level=None if floor.level is None else moved(floor.level))
     magnitudes = map_on_grid(noise.magnitudes, shape) if isinstance(noise.magnitudes, Tensor) else noise.magnitudes
     return replace(noise, sigma=moved(noise.sigma), sample=None, magnitudes=magnitudes, floor=floor)

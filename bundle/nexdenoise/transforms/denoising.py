@@ -1,6 +1,7 @@
 """The steps around the network: Repeats → Prepared → its input, and its output → Result."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from monai.transforms import Transform
@@ -67,7 +68,10 @@ class DecodeOutput(Transform):
         context: Context = data["context"]
         encoding, average = context.encoding, context.average
         image = self.network.decode(data["pred"], encoding, self.complex_output)
-        noise = noise_on_grid(encoding.noise, average.shape)
+        noise = encoding.noise
+        if noise.floor is not None:
+            noise = replace(noise, floor=noise.floor.removed_from(image[None], encoding.inside, image.new_ones(1)))
+        noise = noise_on_grid(noise, average.shape)
         if noise.band is not None:
             image = to_scans_grid(image, average, noise, context.frame.measured)
         elif image.shape != average.shape:

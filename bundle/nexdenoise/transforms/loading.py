@@ -63,16 +63,15 @@ class CheckKind(Transform):
 class ToWorkingFrame(Transform):
     """Divide by the bright end, on the device of `network`. Voxels that are not finite in every repeat become 0.
 
-    With `slices_last`, an axis of very few or of thick slices moves to the end, where training had it.
+    An axis of very few or of thick slices moves to the end, where training had it.
     """
 
-    def __init__(self, network: DenoisingNetwork | None = None, slices_last: bool = True) -> None:
-        self.network, self.slices_last = network, slices_last
+    def __init__(self, network: DenoisingNetwork | None = None) -> None:
+        self.network = network
 
     def __call__(self, scan: Scan) -> Repeats:
         shape, axes = scan.repeats.shape[1:], [0, 1, 2]
-        if self.slices_last:
-            axes.sort(key=lambda axis: (max(0, FEW_SLICES - shape[axis]), is_thick(scan.spacing, axis)))
+        axes.sort(key=lambda axis: (max(0, FEW_SLICES - shape[axis]), is_thick(scan.spacing, axis)))
         source = torch.from_numpy(scan.repeats).permute(0, *(axis + 1 for axis in axes))
         device = "cpu" if self.network is None else self.network.device
         values = source.to(device, memory_format=torch.contiguous_format, copy=True)

@@ -45,7 +45,7 @@ class NoiseEstimator:
             if coils > 1:
                 estimate = partial(self._sigma_of_one_repeat, combined, acquired)
                 sigma = sigma_under_floor(combined.mean, coils, air, estimate) if given is None else given
-                floor = Floor(coils, sigma, air, is_exact=given is not None and self.coils is not None)
+                floor = Floor(coils, sigma, air, level=given if self.coils else None)
                 noise = replace(noise, sigma=sigma / math.sqrt(acquired), magnitudes=0.0, floor=floor)
         if given is not None:
             sigma = given / math.sqrt(acquired)
@@ -79,7 +79,7 @@ class NoiseEstimator:
         sigma, scatter = sigma_of_magnitudes(levelled, scatter, coils, inside) if given is None else (given, given)
         if not series.is_magnitude:
             return series, replace(noise, sigma=sigma)
-        floor = Floor(coils, sigma, air, is_exact=coils == 1 or (given is not None and self.coils is not None))
+        floor = Floor(coils, sigma, air, level=sigma if coils == 1 else given if self.coils else None)
         return series, replace(noise, sigma=scatter, floor=floor, is_floor_shown=bool(air or self.coils))
 
     def _on_acquired_grid(self, scan: Stage) -> tuple[Stage, tuple[int, ...] | None, Tensor | None]:

@@ -72,9 +72,8 @@ class DenoiseSeries:
         together = partial(self._together, noise=noise, inside=inside, run=run)
         images = together(real, progress=progress)
         if noise.floor is not None:
-            images = noise.floor.signals_of(
-                images, inside, noise.factors * torch.tensor(series.counts).to(images).sqrt()
-            )
+            heights = noise.factors * images.new_tensor(series.counts).sqrt()  # averaging does not lower a floor
+            noise = replace(noise, floor=noise.floor.removed_from(images, inside, heights))
         elif not series.is_signed:
             images.clamp_min_(0)
         if self.complex_output:

@@ -19,17 +19,20 @@ Data = dict[str, Any]
 class LoadAlignedd(Transform):
     """Replace `image`, as LoadScan takes it, by its repeats as inference scales and aligns them.
 
-    Adds `spacing` in mm, and `affine`.
+    Adds `spacing` in mm, and `affine`. With `slices_last`, the axes stay in the order that inference gives them.
     """
 
     def __init__(self, slices_last: bool = False) -> None:
-        self.to_working_frame = ToWorkingFrame(slices_last=slices_last)
+        self.slices_last = slices_last
 
     def __call__(self, data: Mapping[str, Any]) -> Data:
         scan = LoadScan()(data)
-        repeats = AlignRepeats()(self.to_working_frame(scan))
-        affine = scan.affine[:, [*repeats.frame.axes, 3]]
-        return {**data, "image": repeats.values, "spacing": repeats.spacing, "affine": affine}
+        repeats = AlignRepeats()(ToWorkingFrame()(scan))
+        axes, image = repeats.frame.axes, repeats.values
+        if not self.slices_last:
+            axes, image = (0, 1, 2), image.movedim((1, 2, 3), [axis + 1 for axis in axes]).contiguous()
+        spacing = tuple(scan.spacing[axis] for axis in axes)
+        return {**data, "image": image, "spacing": spacing, "affine": scan.affine[:, [*axes, 3]]}
 
 
 class BandLimitedSpacingd(MapTransform):

@@ -22,6 +22,7 @@ from nexdenoise.physics.rician import rician_mean
 from nexdenoise.physics.simulate import chance, uniform
 from nexdenoise.physics.tissue import brightest_box
 from nexdenoise.training.datasets import on_disk
+from nexdenoise.transforms.acquired_grid import to_acquired_grid
 
 _HELD_OUT_SHARE = 0.2
 _LONGEST_HELD_OUT = 96  # voxels along any axis, so that validation takes seconds
@@ -33,7 +34,7 @@ _PATCH_VOXELS = 32**3
 class Piece:
     repeats: Tensor  # aligned and scaled
     bias: Tensor | None  # how far one magnitude repeat lies above the signal, on average
-    is_signed: bool
+    is_gaussian: bool  # as in NoiseModel
 
 
 @dataclass
@@ -52,8 +53,11 @@ def split_scans(scans: Sequence[FoundScan], pipeline: Pipeline, scratch_dir: str
             source = str(found.sources[0])
             raise Refusal(str(refusal) if source in str(refusal) else f"{source}: {refusal}") from None
         result = pipeline.run_aligned(aligned)
+        if result.noise.band is not None:  # learn on the grid that the network will see
+            aligned = to_acquired_grid(aligned, result.noise.band)
+            result = pipeline.run_aligned(aligned)
         repeats, pilot, bias = aligned.values, result.denoised, None
-        if not (repeats.is_complex() or aligned.is_signed):
+        if not (repeats.is_complex() or result.noise.is_gaussian):
             sigma = (result.noise.of_average(pilot, result.frame.measured) * math.sqrt(len(repeats))).clamp_min(1e-6)
             bias = on_disk((sigma * rician_mean(pilot / sigma) - pilot).cpu(), scratch_dir)
         axis, box = _held_out_box(pilot.abs())
@@ -68,7 +72,9 @@ def split_scans(scans: Sequence[FoundScan], pipeline: Pipeline, scratch_dir: str
         for part in (slice(0, box[axis].start), slice(box[axis].stop, None)):
             rest = (..., part, *[slice(None)] * (2 - axis))
             if repeats[rest].shape[axis + 1] >= 8:
-                split.pieces.append(Piece(repeats[rest], None if bias is None else bias[rest], aligned.is_signed))
+                split.pieces.append(
+                    Piece(repeats[rest], None if bias is None else bias[rest], result.noise.is_gaussian)
+                )
     split.held_out = [held for held in split.held_out if held.tissue.sum() >= _LEAST_TISSUE]
     if not split.held_out or not split.pieces:
         raise Refusal(
@@ -100,19 +106,19 @@ class RepeatPairs(Dataset):
 
     @torch.no_grad()
     def __getitem__(self, index: int) -> dict[str, Any]:
-        repeats, bias, is_signed = self._cut()
+        repeats, bias, is_gaussian = self._cut()
         inside = (repeats != 0).any(0)
         target, given = repeats[-1], repeats[:-1]
         combined = first_of_two(repeats, inside) if len(given) == 1 else combine_repeats(given, inside)
         combined = (
-            replace(combined, noise=replace(combined.noise, magnitudes=0, is_signed=True)) if is_signed else combined
+            replace(combined, noise=replace(combined.noise, magnitudes=0, is_signed=True)) if is_gaussian else combined
         )
         channels, encoding = self.network.encode(combined, with_phase=True)
         if encoding.phasor is None:
             target = target - bias
         else:
             target = (target * denoised_phase(encoding.mean, encoding.phasor, combined.noise.sigma).conj()).real
-        start = encoding.mean if is_signed else modulus(encoding.mean)
+        start = encoding.mean if is_gaussian else modulus(encoding.mean)
         correction = ((target - start) / combined.noise.sigma).clamp(-50, 50)
         return {"image": channels, "label": torch.stack([correction, inside.float()])}
 
@@ -131,4 +137,4 @@ class RepeatPairs(Dataset):
         mirrored = [-3, -2, -1] if chance(0.5) else []
         device = self.network.device
         shuffled = repeats[torch.randperm(len(repeats))]
-        return shuffled.flip(mirrored).to(device), bias.flip(mirrored).to(device), piece.is_signed
+        return shuffled.flip(mirrored).to(device), bias.flip(mirrored).to(device), piece.is_gaussian
