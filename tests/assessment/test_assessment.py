@@ -108,7 +108,9 @@ def test_other_reasons_for_no_gain(errors, clear_voxels, reason):
 
 
 def test_a_series_has_a_report_and_no_gain(pipeline):
-    volumes = np.stack([acquire(knee((24, 24, 16)) * decay, 1, 0.05)[..., 0] for decay in (1, 0.7, 0.4)])
+    volumes = np.stack(
+        [acquire(knee((24, 24, 16)) * decay, 1, 0.05, seed=seed)[..., 0] for seed, decay in enumerate((1, 0.7, 0.4))]
+    )
     scan = Scan(np.abs(volumes), np.eye(4), contrasts=(0, 1, 2))
     found = assess(pipeline, scan)
     page = render_report(scan, found, pipeline.provenance).decode()

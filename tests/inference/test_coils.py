@@ -50,6 +50,14 @@ def test_a_dark_core_is_no_floor():
     assert image[RADIUS < 9].mean() == pytest.approx(0.16, rel=0.15)
 
 
+@pytest.mark.parametrize(("coils", "snr"), [(8, 2.5), (24, 5)])
+def test_dim_tissue_next_to_the_air_is_no_floor(coils, snr):
+    clean = np.pad(np.where(RADIUS < 24, 1, 0.04 * snr), ((12, 12), (12, 12), (0, 0)))
+    image = denoise(sum_of_squares(clean, coils, 0.04, 2))
+    assert image[(clean > 0) & (clean < 1)].mean() == pytest.approx(0.04 * snr, rel=0.2)
+    assert image[clean == 1].mean() == pytest.approx(1, rel=0.01)
+
+
 @pytest.mark.parametrize("coils", [1, 8, 32])
 @pytest.mark.parametrize("snr", [2.5, 4, 8])
 @pytest.mark.parametrize("background", ["masked", "cropped"])

@@ -119,6 +119,11 @@ def average_to(volume: Tensor, shape: Sequence[int]) -> Tensor:
     return apply_separable(volume, matrices)
 
 
+def spread_out(cells: Tensor, shape: Sequence[int]) -> Tensor:
+    """A coarse map on a finer grid."""
+    return functional.interpolate(cells[None, None], tuple(shape), mode="trilinear")[0, 0]
+
+
 def halve(volume: Tensor) -> Tensor:
     """The means of 2×2 voxels within each slice, on which wide blurs cost a quarter."""
     # With the slices as channels, the pooling is vectorised.

@@ -32,12 +32,13 @@ class SmoothFit:
             splines.append(((2 - away).clamp_min(0) ** 3 - 4 * (1 - away).clamp_min(0) ** 3) / 6)
         return splines
 
-    def coefficients(self, weighted_values: Tensor, weights: Tensor) -> Tensor:
-        """`weights` are the inverse variances of the values."""
+    def coefficients(self, weighted_values: Sequence[Tensor], weights: Tensor) -> Tensor:
+        """For each set of values. `weights` are their inverse variances."""
         x, y, z = counts = [len(one) for one in self.splines]
         normal = apply_separable(weights, self.pairs).view(x, x, y, y, z, z).permute(0, 2, 4, 1, 3, 5)
         system = normal.reshape(self.precision.shape) + self.precision
-        return torch.linalg.solve(system, apply_separable(weighted_values, self.splines).flatten()).view(counts)
+        sums = apply_separable(torch.stack(list(weighted_values)), self.splines).flatten(1)
+        return torch.linalg.solve(system, sums.T).T.unflatten(1, counts)
 
     def field(self, coefficients: Tensor, shape: Sequence[int]) -> Tensor:
         """On any grid over the same field of view."""
