@@ -48,6 +48,7 @@ def test_the_default_model_gives_the_same_correction_to_a_thousandth_of_sigma(si
         {"kernel_size": 1, "padding": 1},
         {"kernel_size": 1, "stride": 2},
         {"kernel_size": 1},
+        {"kernel_size": 3, "padding": "same"},
     ],
     ids=str,
 )

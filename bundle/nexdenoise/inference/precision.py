@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from monai.inferers import Inferer
 from torch import Tensor
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from nexdenoise.inference import winograd
@@ -51,13 +50,14 @@ class _CpuConvolutions(TorchFunctionMode):
     """Within this, any network's convolutions in float32 take a faster way to the same result, without gradients."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.conv3d and len(args) == 7:  # as nn.Conv3d calls it
+        if func is torch.conv3d and len(args) == 7 and not isinstance(args[4], str):  # as nn.Conv3d calls it
             batch, weight, bias, stride, padding, dilation, groups = args
-            kind = weight.shape[2:], padding, (*stride, *dilation, groups) == (1,) * 7
-            if kind == ((3, 3, 3), (1, 1, 1), True) and winograd.is_faster(batch, weight):
+            is_plain = (*weight.shape[2:], *stride, *padding, *dilation, groups) == (3, 3, 3) + (1,) * 10
+            if is_plain and winograd.is_faster(batch, weight):
                 return winograd.convolve(batch, weight, bias)
-            if kind == ((1, 1, 1), (0, 0, 0), True):  # on one thread, torch's own would put the channels first
-                return functional.linear(batch.movedim(1, -1).contiguous(), weight.flatten(1), bias).movedim(-1, 1)
+            # torch keeps small convolutions from oneDNN, for a kernel that is slower and puts the channels first.
+            if torch.backends.mkldnn.is_available():
+                return torch.mkldnn_convolution(batch, weight, bias, padding, stride, dilation, groups)
         return func(*args, **(kwargs or {}))
 
 
