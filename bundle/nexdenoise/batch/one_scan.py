@@ -3,8 +3,11 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from nexdenoise.batch.extras import NoiseMaps, Reports
 from nexdenoise.errors import Refusal
@@ -26,6 +29,7 @@ from nexdenoise.scan import GROUP_SIZE, MAX_REPEATS
 if TYPE_CHECKING:
     from nexdenoise.inference import Pipeline
 
+_WORTH_READING_AGAIN = 2**30  # bytes
 Extra = NoiseMaps | Reports
 
 
@@ -83,6 +87,8 @@ def _make(
     fields = {target.scan: destinations.fields(target.scan) for target in targets if target.output is destinations}
     source, pipeline = found if found.is_long else scan, get_pipeline()
     extras = [target.output for target in targets if isinstance(target.output, Extra)]
+    if scan.repeats.nbytes > _WORTH_READING_AGAIN and not extras:  # the pipeline lets go of what it reads itself
+        source, scan = found, replace(scan, repeats=np.broadcast_to(scan.repeats.dtype.type(0), scan.repeats.shape))
     try:
         if extras:
             from nexdenoise.assessment.assess import assess

@@ -39,10 +39,11 @@ def cross_checked(correction: Tensor, channels: Tensor, sigma: Tensor, network: 
         return correction
     if noise.pow(4).mean() < _GAUSSIAN_KURTOSIS * noise.square().mean().square() and snr.median() < _HIGH_SNR:
         return correction
-    noise, nudged = channels[NOISE], channels.clone()
-    nudged[DETAIL] += _NUDGE * (noise - blur(noise, LEVEL_WIDTH))
-    noise_removed = (correction - network(nudged[None])[0]).mul_(noise).div_(_NUDGE)
-    del nudged
+    noise, detail = channels[NOISE], channels[DETAIL].clone()  # the largest scans have no room for a copy of all
+    channels[DETAIL] += _NUDGE * (noise - blur(noise, LEVEL_WIDTH))
+    noise_removed = (correction - network(channels[None])[0]).mul_(noise).div_(_NUDGE)
+    channels[DETAIL] = detail
+    del detail
     all_removed = correction * (correction - blur(correction, LEVEL_WIDTH))
     noise_removed, all_removed = (blur(part.mul_(sigma.square()), _WIDTH) for part in (noise_removed, all_removed))
     unfounded = (1 - noise_removed / (_AS_GOOD_AS_ALL * all_removed.clamp_min_(TINY))).clamp_(0, 1)
