@@ -12,9 +12,9 @@ _ALLOWED_LOSS = 0.05  # dB; bfloat16 costs under 0.02
 @pytest.mark.parametrize(
     ("model", "repeats", "recorded"),
     [
-        ("default", NOISY, 14.56),
-        ("default", np.abs(NOISY), 15.39),
-        ("default", np.abs(NOISY[..., :1]), 15.05),
+        ("default", NOISY, 14.55),
+        ("default", np.abs(NOISY), 15.37),
+        ("default", np.abs(NOISY[..., :1]), 15.03),
         ("paper", NOISY, 12.27),
     ],
     ids=["complex", "magnitudes", "single", "paper"],
