@@ -109,3 +109,13 @@ def test_sigma_that_is_given_overrules(kind, count):
 def test_impossible_noise_is_refused(options, cause):
     with pytest.raises(Refusal, match=cause):
         denoise(acquire(knee((24, 24, 16))), **options)
+
+
+def test_an_offset_is_no_floor_of_coils():
+    assert find_air(torch.from_numpy(sum_of_squares(CLEAN, 1, 0.04)[..., 0] + 0.12)) is None
+
+
+def test_a_sigma_map_may_be_masked():
+    noisy = sum_of_squares(CLEAN, 1, 0.04)
+    masked = denoise(noisy, sigma=np.where(CLEAN > 0.1, 0.04, np.nan))
+    np.testing.assert_allclose(masked, denoise(noisy, sigma=0.04), atol=0.002)

@@ -24,14 +24,14 @@ def test_a_small_dipole_field_is_kept_and_the_phase_is_denoised(count):
     assert gain_db(before, after, field) > 6
 
 
-@pytest.mark.parametrize("constant", [-1.0, 0.5, 1000.0])
+@pytest.mark.parametrize("constant", [-0.001, 0.5, 1000.0])
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_constant_background_is_kept_and_changes_nothing_else(constant, count):
     inside = np.broadcast_to(np.hypot(*np.ogrid[-20:20, -20:20])[..., None] < 14, CLEAN.shape)
     noisy = np.abs(acquire(CLEAN, count, 0.06)) * inside[..., None]
     image, found = found_in(np.where(inside[..., None], noisy, np.float32(constant)))
-    assert found.background == constant
-    assert (image[~inside] == constant).all()
+    assert found.background == pytest.approx(constant)
+    assert (image[~inside] == np.float32(constant)).all()
     np.testing.assert_allclose(image[inside], denoise(noisy)[inside], atol=1e-3)
 
 
@@ -57,3 +57,19 @@ def test_a_signed_image_keeps_its_mean():
     image = denoise(noisy)
     assert abs((image - noisy).mean()) < 0.01 * 0.08
     assert rms(image - clean) < 0.4 * 0.08
+
+
+def test_a_masked_image_that_was_z_scored_has_no_floor():
+    inside = np.broadcast_to(np.hypot(*np.ogrid[-20:20, -20:20])[..., None] < 12, CLEAN.shape)
+    shifted = np.abs(acquire(CLEAN + 0.6, 1, 0.06))[..., 0] * inside - 0.45
+    image, found = found_in(shifted[..., None])
+    assert found.is_signed
+    assert image[inside].mean() == pytest.approx(shifted[inside].mean(), abs=0.002)
+
+
+@pytest.mark.parametrize("series", [False, True])
+def test_zeros_among_signed_whole_numbers_are_measurements(series):
+    clean = np.stack([10 * CLEAN - 3] * (3 if series else 1), -1)
+    noisy = clean + 2 * np.random.default_rng(0).standard_normal(clean.shape)
+    rounded, exact = (denoise(one, series=series).reshape(clean.shape) for one in (noisy.round(), noisy))
+    assert rms(rounded - clean) < 1.1 * rms(exact - clean)

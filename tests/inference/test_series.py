@@ -120,3 +120,20 @@ def test_series_of_any_shape(shape):
 @pytest.mark.parametrize("volumes", [np.zeros((12, 12, 4, 3)), np.stack([CLEAN] * 4, -1), ECHOES])
 def test_a_series_without_noise_stays_as_it_is(volumes):
     np.testing.assert_allclose(denoise(volumes, series=True), volumes, atol=0.01)
+
+
+@pytest.mark.parametrize("coils", [1, 8])
+def test_fluid_that_only_one_volume_shows_is_no_floor(coils):
+    tissue = np.pad(CLEAN, ((12, 12), (12, 12), (0, 0)))
+    clean, fluid = np.stack([tissue] + [0.4 * tissue] * 24, -1), np.s_[24:36, 24:36, 4:12]
+    clean[fluid] = np.arange(25) == 0
+    clean[fluid] *= 0.16
+    image = denoise(sum_of_squares(clean, coils, 0.04)[..., 0], series=True)
+    assert image[fluid][2:-2, 2:-2, 2:-2, 0].mean() == pytest.approx(0.16, rel=0.12)
+
+
+def test_sigma_holds_where_most_volumes_are_near_the_floor():
+    clean = np.stack([CLEAN] + [0.1 * CLEAN * (1 + index % 3) / 2 for index in range(12)])
+    volumes = sum_of_squares(clean, 1, 0.06)[..., 0]
+    noise_map = load_pipeline().run_series(Scan(volumes, np.eye(4))).noise_map[1]
+    assert [np.median(noise_map[where]) for where in (TISSUE, ~TISSUE)] == pytest.approx([0.06] * 2, rel=0.06)

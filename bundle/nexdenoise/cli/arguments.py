@@ -31,7 +31,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--strength", type=_strength, default=1.0, metavar="S", help="0 is the aligned average, 1 (default) denoised")
     add("--sigma", type=_sigma, metavar="VALUE_OR_FILE", help="of one component of one repeat (default: estimated)")
     add("--coils", type=float, metavar="N", help="the coils in a sum of squares, 1 to 64 (default: estimated)")
-    add("--format", help="nifti, dicom, nrrd or metaimage, for a folder (default: the input's; nifti for PAR/REC)")
+    add("--format", help="nifti, dicom, nrrd or metaimage, for a folder (default: the input's, where it can be)")
     add("--noise-map", type=_path, metavar="PATH", help="also write the noise's sigma: an image file, or a folder")
     add("--report", type=_path, metavar="PATH", help="also write a page to check the result: .html, or a folder")
     add("--device", metavar="D", help=_DEVICE_HELP)

@@ -169,7 +169,10 @@ class NoiseUNet(DenoisingNetwork):
     def decode(self, output: Tensor, encoding: Encoding, with_phase: bool) -> Tensor:
         mean, noise = encoding.mean, encoding.noise
         correction = output[0].clamp(-_LARGEST_CORRECTION, _LARGEST_CORRECTION)
-        correction *= encoding.inside if noise.is_gaussian and encoding.inside is not None else mean != 0
+        if not noise.is_gaussian:
+            correction *= mean != 0
+        elif encoding.inside is not None:
+            correction *= encoding.inside
         correction *= (noise.sigma * (_HIGHEST_SNR / bright_end(mean))).square_().clamp_max_(1)
         correction.lerp_(blur(correction, 1.5), _DETAIL_LEFT)  # the smooth part, such as the Rician bias, goes in full
         if noise.is_gaussian:  # it has no bias to remove

@@ -26,6 +26,8 @@ _DARKER = 0.8  # than the typical air, which fewer cells are than air has
 _HIGHEST_RATIO, _RATIO_SPREAD = 20.0, 1.35  # of mean to deviation: 64 coils have 16
 # Skew times that ratio is 1 to 1.2 in air of any number of coils. For one coil it is under 0.5 from an SNR of 2.
 _LEAST_SKEW, _TISSUES_SKEW = 0.6, 0.25
+_RAISED_RATIO = 5.5
+_RAYLEIGH_SKEW = 0.54  # itself, as cells show it, or a little less. Real air of over 7 coils stays below.
 # Noise in tissue over that in air is 1.41, but 1.2 or less over that in dark tissue. Air in the corners needs less.
 _LEAST_RISE, _LEAST_RISE_FROM_CORNERS = 1.3, 1.1
 
@@ -55,7 +57,7 @@ def find_air(magnitude: Tensor) -> Air | None:
     variance, third = (relative.pow(order).mean((3, 4)) / (share + TINY) for order in (2, 3))
     between = relative.unflatten(4, (2, -1)).unflatten(3, (2, -1)).mean((4, 6)).square().mean((3, 4))
     is_air = _darkest_even(level, variance, between, is_empty)
-    if is_air is None or not _is_skewed(third[is_air] / variance[is_air].mean().square()):
+    if is_air is None or not _is_skewed(third[is_air], float(variance[is_air].mean())):
         return None
     floor = _carried_on(level, is_air)
     if not _noise_rises(cells, is_air, ~is_empty & (level > TISSUE * floor)):
@@ -95,8 +97,12 @@ def _reaching_the_border(cells: Tensor, is_empty: Tensor) -> Tensor:
     return cells & torch.from_numpy(np.isin(regions, at_border)).to(cells.device)
 
 
-def _is_skewed(skews: Tensor) -> bool:
+def _is_skewed(thirds: Tensor, variance: float) -> bool:
+    """From moments relative to the level."""
+    skews = thirds / variance**2
     skews = skews.clamp(*skews.quantile(skews.new_tensor([0.03, 0.97])))  # some cells hold a little anatomy
+    if float(skews.mean()) * variance**0.5 > _RAYLEIGH_SKEW and variance**-0.5 > _RAISED_RATIO:
+        return False  # one coil, and a constant added to the image
     return float(skews.mean()) > max(_LEAST_SKEW, _TISSUES_SKEW + 2 * float(skews.std()) / math.sqrt(len(skews)))
 
 

@@ -33,11 +33,12 @@ class Floor:
             if self.level is None
             else (self.level, overall.new_zeros(()))
         )
-        margin = (3 * height * unevenness).clamp_min(_UNRESOLVED / len(means) ** 0.25)
-        resolved = ((overall / level - height) / margin).clamp_(0, 1)
-        resolved = resolved.square().mul_(3 - 2 * resolved)
+        margin = (3 * height * unevenness).clamp_min(_UNRESOLVED)
+        in_all = (overall / level - height) / margin * len(means) ** 0.25  # less noise is left in their mean
         for mean, factor in zip(means, factors, strict=True):
-            torch.mul(snr_of_mean(mean / (level * factor), self.coils), level * factor * resolved, out=mean)
+            snr = mean / (level * factor)
+            resolved = in_all.maximum((snr - height) / margin - float(len(means) > 1)).clamp_(0, 1)
+            torch.mul(snr_of_mean(snr, self.coils), level * factor * resolved.square() * (3 - 2 * resolved), out=mean)
         return replace(self, level=level)
 
 

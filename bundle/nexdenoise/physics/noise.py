@@ -65,11 +65,11 @@ class NoiseModel:
                 variance = measured / blur(rician_variance(signal / (variance * magnitudes + TINY).sqrt()), 3.0, inside)
         sigma = variance.sqrt().nan_to_num_(0, 0)
         if self.factors is None:
-            return _without_holes(sigma, inside)
-        return _without_holes(self.floor.sigma if self.floor else sigma, inside) * self.factors.view(-1, 1, 1, 1)
+            return without_holes(sigma, inside)
+        return without_holes(self.floor.sigma if self.floor else sigma, inside) * self.factors.view(-1, 1, 1, 1)
 
 
-def _without_holes(sigma: Tensor, inside: Tensor | None) -> Tensor:
+def without_holes(sigma: Tensor, inside: Tensor | None) -> Tensor:
     """A voxel that was rounded or masked to 0 had noise too."""
     if inside is None or not inside.any():
         return sigma

@@ -1,7 +1,7 @@
 """Moments of a magnitude whose true signal is `snr` times the σ of each complex component, in units of that σ.
 
 One coil gives a Rician magnitude, and a root sum of squares of several a noncentral chi. Their mean square is exact.
-Their variance is exact in air and far above it, and within 0.03 between. That lets the mean be inverted exactly.
+Their variance is exact in air and far above it, and within 0.03 between.
 """
 
 import math
@@ -28,7 +28,7 @@ def coils_of_air(mean_over_deviation: float) -> float:
 
 
 def rician_variance(snr: Tensor, coils: float = 1) -> Tensor:
-    return 1 - _shortfall(coils) / (snr.square() + 2 * coils)
+    return _variance(snr.square() + 2 * coils, coils)
 
 
 def rician_mean(snr: Tensor, coils: float = 1) -> Tensor:
@@ -37,9 +37,15 @@ def rician_mean(snr: Tensor, coils: float = 1) -> Tensor:
 
 def snr_of_mean(mean: Tensor, coils: float = 1) -> Tensor:
     """The inverse of `rician_mean`; 0 below the floor."""
-    half = (mean.clamp_min(air_mean(coils)).square() + 1) / 2
-    return (half * (1 + (1 - _shortfall(coils) / half.square()).sqrt()) - 2 * coils).clamp_min(0).sqrt()
+    squared = mean.square().clamp_min_(air_mean(coils) ** 2)
+    mean_square = squared + air_variance(coils)
+    for _ in range(3):
+        mean_square = _variance(mean_square, coils).add_(squared)
+    return mean_square.sub_(2 * coils).clamp_min_(0).sqrt_()
 
 
-def _shortfall(coils: float) -> float:
-    return 2 * coils * (1 - air_variance(coils))
+def _variance(mean_square: Tensor, coils: float) -> Tensor:
+    """A cubic in the noise's share of the mean square, with the exact value and slope at both ends."""
+    share, in_air, linear = 2 * coils / mean_square, air_variance(coils), (2 * coils - 1) / (4 * coils)
+    cubic = 3 * in_air + linear - 2
+    return 1 - share * (linear + share * (1 - in_air - linear - cubic + share * cubic))

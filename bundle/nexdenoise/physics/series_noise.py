@@ -8,7 +8,7 @@ from torch import Tensor
 from nexdenoise.physics.components import principal_axes, project
 from nexdenoise.physics.filters import blur, sample
 from nexdenoise.physics.noise import SIGMA_FLOOR
-from nexdenoise.physics.rician import rician_variance, snr_of_mean
+from nexdenoise.physics.rician import air_variance, rician_variance, snr_of_mean
 
 _MOST_COMPONENTS, _MOST_ESTIMATED, _MOST_VOLUMES = 16, 3, 24
 _WIDEST_RATIO = 8.0
@@ -20,8 +20,8 @@ _ESTIMATORS_MISS = 1.05
 
 def scatter_of_series(
     volumes: Tensor, inside: Tensor | None, estimate: Callable[[Tensor], Tensor]
-) -> tuple[Tensor, Tensor]:
-    """The standard deviation at each voxel, and a sample of the noise.
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The standard deviation at each voxel, a sample of the noise, and the volumes' shares in them.
 
     Signal that is left in those components, as motion leaves it, swells their variance. It does less to `estimate`,
     which gives the noise of one signed image.
@@ -31,21 +31,25 @@ def scatter_of_series(
     # The very last ones of a long series are those in which the noise happens to be weakest.
     count = max(1, min(len(axes) // 3, _MOST_COMPONENTS))
     first = len(axes) - count - len(axes) // 8
-    weak = project(axes[first : first + count], volumes)
+    axes = axes[first : first + count]
+    weak = project(axes, volumes)
     width = min(4.0, max(1.5, 5 * count ** (-1 / 3)))
     widths = (width, width, width) if volumes.shape[3] > 3 else (2 * width, 2 * width, 0.0)
     plain = blur(weak.square().mean(0), widths, inside).sqrt_()
     estimated = torch.stack([estimate(one) for one in weak[-_MOST_ESTIMATED:]]).mean(0)
     scatter = plain.minimum(estimated.mul_(_ESTIMATORS_MISS)).clamp_min_(SIGMA_FLOOR)
-    return scatter, weak[-1] / plain.clamp_min_(SIGMA_FLOOR)
+    return scatter, weak[-1] / plain.clamp_min_(SIGMA_FLOOR), axes.square().mean(0)
 
 
-def sigma_of_magnitudes(volumes: Tensor, scatter: Tensor, coils: float, inside: Tensor | None) -> tuple[Tensor, Tensor]:
+def sigma_of_magnitudes(
+    volumes: Tensor, scatter: Tensor, shares: Tensor, coils: float, inside: Tensor | None
+) -> tuple[Tensor, Tensor]:
     """σ of one component, and the noise for the network to remove. Magnitudes scatter less where signal is low."""
-    levels = blur(volumes[:: -(-len(volumes) // _MOST_VOLUMES)], 1.0, inside)
-    sigma = scatter
-    for _ in range(4):
-        share = rician_variance(snr_of_mean(levels / sigma, coils), coils).mean(0)
+    shares, chosen = shares.topk(min(len(shares), _MOST_VOLUMES))
+    levels = blur(volumes[chosen], 1.5, inside)
+    sigma = scatter / air_variance(coils) ** 0.5  # from above: in air, a faint signal with less noise looks the same
+    for _ in range(3):
+        share = project(shares / shares.sum(), rician_variance(snr_of_mean(levels / sigma, coils), coils))
         sigma = scatter / blur(share, _SHARE_WIDTH).sqrt_()
     return sigma, sigma * share.clamp_min_(_LEAST_SHARE).sqrt_()
 

@@ -124,10 +124,7 @@ def map_on_grid(volume: Tensor, shape: Sequence[int]) -> Tensor:
     return volume
 
 
-def detail_beyond_band(image: Tensor, shape: Sequence[int], sigma: Tensor, inside: Tensor | None) -> Tensor:
-    """What the acquired grid misses of an image, where it is more than noise: a wrong band must not blur."""
-    missed = image - on_grid(
-        on_grid(image, shape, inside), image.shape, None if inside is None else map_on_grid(inside, shape)
-    )
+def more_than_noise(missed: Tensor, sigma: Tensor) -> Tensor:
+    """Of what the acquired grid misses of an image, the part that must be kept so that a wrong band does not blur."""
     strength = blur(power(missed), 1.0).add_(TINY)
     return missed.mul_(functional.relu(1 - (_STRAY_NOISE * sigma).square() / strength))

@@ -8,6 +8,7 @@ from torch import Tensor
 from nexdenoise.physics.filters import average_to, blur, sample
 
 _BRIGHT_END = 0.99  # a quantile
+_SOLID = 0.95  # of a voxel's neighbours
 _CELL = 4  # voxels
 _DIMMEST = 0.5  # of the threshold between the dark and the bright half of the values
 
@@ -20,6 +21,12 @@ def bright_end(values: Tensor) -> float:
     if len(moduli) == 0:  # the sample can miss a tiny object
         moduli = sample(values[values.isfinite() & (values != 0)].abs()[None, None])
     return float(moduli.quantile(_BRIGHT_END)) if len(moduli) else 1.0
+
+
+def is_masked(zeros: Tensor) -> Tensor:
+    """Those zeros that form regions. In a signed image of whole numbers, lone ones are measurements."""
+    in_plane = (1.0, 1.0, 0.0)
+    return zeros & (blur((blur(zeros.float(), in_plane) > _SOLID).float(), (1.5, 1.5, 0.0)) > 0)
 
 
 def tissue_of(smooth: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nexdenoise.physics.filters import blur
 from nexdenoise.physics.noise import NoiseModel
-from nexdenoise.physics.spectrum import detail_beyond_band, map_on_grid, on_grid
+from nexdenoise.physics.spectrum import map_on_grid, more_than_noise, on_grid
 from nexdenoise.transforms.stages import Repeats
 
 Stage = TypeVar("Stage", bound=Repeats)
@@ -36,8 +36,11 @@ def to_acquired_grid(repeats: Stage, shape: Sequence[int]) -> Stage:
 def to_scans_grid(image: Tensor, average: Tensor, noise: NoiseModel, measured: Tensor | None) -> Tensor:
     """A denoised `image` on the grid of the `average`, on which `noise` and `measured` lie too."""
     inside = None if measured is None else map_on_grid(measured, image.shape)
-    image = on_grid(image, average.shape, inside).add_(detail_beyond_band(average, image.shape, noise.sigma, measured))
-    return image if image.is_complex() or noise.is_signed else image.abs_()
+    is_magnitude = not (image.is_complex() or noise.is_signed)
+    seen = on_grid(average, image.shape, measured)
+    seen, image = (on_grid(one, average.shape, inside) for one in (seen.abs_() if is_magnitude else seen, image))
+    image += more_than_noise(average - seen, noise.sigma)
+    return image.abs_() if is_magnitude else image
 
 
 def noise_on_grid(noise: NoiseModel, shape: Sequence[int]) -> NoiseModel:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io import read_scan, size_text
-from nexdenoise.physics.noise import SIGMA_FLOOR
+from nexdenoise.physics.noise import SIGMA_FLOOR, without_holes
 from nexdenoise.transforms.stages import Repeats
 
 
@@ -24,13 +24,11 @@ def sigma_map(sigma: Any, repeats: Repeats) -> Tensor:
     given = given.to(repeats.values.device, memory_format=torch.contiguous_format).nan_to_num_(0, 0, -1)
     if (given < 0).any() or not (given > 0).any():
         raise Refusal(f"{name}: σ must be positive. Give the standard deviation of the noise, in the image's units.")
-    return given.div_(frame.scale).clamp_min_(SIGMA_FLOOR)
+    return without_holes(given, given > 0).div_(frame.scale).clamp_min_(SIGMA_FLOOR)
 
 
 def _read(path: Path, affine: np.ndarray) -> np.ndarray:
     found = read_scan(path)
     if len(found.repeats) > 1 or not np.allclose(found.affine, affine, atol=0.01 * min(found.spacing)):
-        raise Refusal(
-            f"{path}: --sigma needs one volume with the scan's position and voxel size. Resample it to those."
-        )
+        raise Refusal(f"{path}: --sigma needs a 3D image with the scan's position and voxel size. Give such a one.")
     return found.repeats[0]

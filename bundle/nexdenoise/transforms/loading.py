@@ -16,7 +16,7 @@ from nexdenoise.io import FoundScan, read_scan
 from nexdenoise.networks import DenoisingNetwork
 from nexdenoise.physics.filters import blur, sample
 from nexdenoise.physics.slabs import voxelwise
-from nexdenoise.physics.tissue import bright_end
+from nexdenoise.physics.tissue import bright_end, is_masked
 from nexdenoise.scan import FEW_SLICES, MAX_REPEATS, Acquisition, Scan, is_thick
 from nexdenoise.transforms.stages import Frame, Repeats
 
@@ -82,8 +82,15 @@ class ToWorkingFrame(Transform):
             invalid = ~values.isfinite() if scan.is_series else ~values.isfinite().all(0)
             values.masked_fill_(invalid, 0)
         measured = voxelwise(lambda slab: functools.reduce(torch.logical_or, slab != 0), values)
-        is_signed = not values.is_complex() and (scan.acquisition.is_ratio or any(map(_is_signed, values)))
-        if not (is_signed or values.is_complex()):
+        is_shifted = background is not None and background[1] < -_NEAR_ZERO * scale  # as z-scoring leaves it
+        is_signed = not values.is_complex() and (
+            scan.acquisition.is_ratio or is_shifted or any(map(_is_signed, values))
+        )
+        if is_signed:
+            measured = ~is_masked(~measured) if background is None else ~(is_masked(~measured) | background[0])
+            if invalid is not None and invalid.ndim == 3:
+                measured &= ~invalid
+        elif not values.is_complex():
             values.clamp_min_(0)
         frame = Frame(tuple(axes), scan.affine, scale, None if measured.all() else measured, invalid, background)
         spacing, numbers = tuple(scan.spacing[axis] for axis in axes), tuple(range(1, len(values) + 1))

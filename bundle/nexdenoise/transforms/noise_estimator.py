@@ -65,7 +65,7 @@ class NoiseEstimator:
             seen = relative_noise(volumes, own) * factors.median()
             factors = factors.where((seen / factors).log().abs() < math.log(_CLEAR_DIFFERENCE), seen)
         levelled = volumes / factors.view(-1, 1, 1, 1) if (factors != 1).any() else volumes
-        scatter, sample = scatter_of_series(levelled, inside, partial(self._gaussian_sigma, inside=inside))
+        scatter, sample, shares = scatter_of_series(levelled, inside, partial(self._gaussian_sigma, inside=inside))
         noise = NoiseModel(
             scatter if given is None else given, sample, is_signed=series.is_signed, band=band, factors=factors
         )
@@ -76,7 +76,9 @@ class NoiseEstimator:
         for index in (order[0], order[-1]):  # the dimmest volume has the fewest ghosts, and the brightest most tissue
             if series.is_magnitude and air is None:
                 air, coils = self._coils(volumes[index], series.counts[index])
-        sigma, scatter = sigma_of_magnitudes(levelled, scatter, coils, inside) if given is None else (given, given)
+        sigma, scatter = (
+            sigma_of_magnitudes(levelled, scatter, shares, coils, inside) if given is None else (given, given)
+        )
         if not series.is_magnitude:
             return series, replace(noise, sigma=sigma)
         floor = Floor(coils, sigma, air, level=sigma if coils == 1 else given if self.coils else None)

@@ -25,6 +25,7 @@ from nexdenoise.physics.noise import Combined, NoiseModel, redundancy, shift_pas
 from nexdenoise.physics.phase import wide_phase
 from nexdenoise.physics.refit import refitted
 from nexdenoise.physics.rician import snr_of_mean
+from nexdenoise.physics.tissue import is_masked
 from nexdenoise.physics.unsteady_phase import followed_phase
 from nexdenoise.transforms.acquired_grid import noise_on_grid, to_scans_grid
 from nexdenoise.transforms.noise_estimator import NoiseEstimator
@@ -86,7 +87,7 @@ class DenoiseSeries:
             pairs = zip(images, average, strict=True)
             images = torch.stack([to_scans_grid(*pair, noise, series.frame.measured) for pair in pairs])
         for image, given in zip(images, average, strict=True):
-            image *= given != 0  # what is masked in one volume alone stays so
+            image *= ~is_masked(given == 0) if series.is_signed else given != 0  # masked in this volume alone
         return Result(images, average, noise, series.changes, series.frame, float(self.strength))
 
     def _together(
