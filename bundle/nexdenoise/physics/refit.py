@@ -20,8 +20,8 @@ _SIGNIFICANT = 3.0  # standard deviations
 _POWERS = 4
 # Of the components that showed no signal. Without it, a test across the volumes would find next to no variance.
 _LEFT_IN = 0.05
-_FEATURE_WIDTH, _FAINTEST, _LONE = 3.0, 0.01, 2.0  # voxels; σ²; times the energy around it
-_REFITTED = 0.85  # all of the shortfall would raise a peak above the truth, to make up for its lost skirts
+_FEATURE_WIDTH, _FAINTEST, _LONE = 3.0, 0.005, 1.4  # voxels; σ²; times the energy around it
+_REFITTED = 0.9  # all of the shortfall would raise a peak above the truth, to make up for its lost skirts
 _MARGIN = 1.1  # over the most energy that noise alone gives a pattern
 
 
@@ -125,9 +125,10 @@ def _beyond_noise(left: Tensor, voxels: Tensor, redundancy: float) -> Tensor:
 
 
 def with_lone_features_unshrunk(denoised: Tensor, noisy: Tensor, sigma: Tensor) -> Tensor:
-    """Scale what stands alone in an image of mean 0, such as a bleed's field, to its least-squares size."""
-    energy = blur(denoised.square(), _FEATURE_WIDTH).add_(TINY)
+    """Scale what stands alone in an image, such as a bleed's field, to its least-squares size."""
+    detail = denoised - blur(denoised, _FEATURE_WIDTH)
+    energy = blur(detail.square(), _FEATURE_WIDTH).add_(TINY)
     around = blur(energy, 3 * _FEATURE_WIDTH).addcmul_(sigma, sigma, value=_FAINTEST)
     is_lone = (energy / around).sub_(_LONE).clamp_(0, 1)
-    shortfall = blur((noisy - denoised) * denoised, _FEATURE_WIDTH).div_(energy).clamp_(0, 1)
-    return denoised.addcmul(denoised, shortfall.mul_(is_lone), value=_REFITTED)
+    shortfall = blur((noisy - denoised) * detail, _FEATURE_WIDTH).div_(energy).clamp_(0, 1)
+    return denoised.addcmul(detail, shortfall.mul_(is_lone), value=_REFITTED)
