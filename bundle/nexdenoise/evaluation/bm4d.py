@@ -10,7 +10,6 @@ from torch import Tensor
 
 from nexdenoise.physics.noise import SIGMA_FLOOR, rough_sigma
 from nexdenoise.physics.phase import denoised_phase, smooth_phase
-from nexdenoise.physics.rician import rician_mean, rician_variance
 
 MISSING = "BM4D is missing: it comes with the `peers` extra."
 
@@ -39,8 +38,7 @@ class RicianStabiliser:
 
     def __init__(self) -> None:
         self.grid = np.linspace(0, 24, 1201)
-        signal = torch.from_numpy(self.grid)
-        spread = np.interp(self.grid, rician_mean(signal), rician_variance(signal).sqrt())
+        spread = np.interp(self.grid, stats.rice.mean(self.grid), stats.rice.std(self.grid))
         self.values = np.cumsum(self.grid[1] / spread)
         self.signals = self.grid[self.grid <= 16]
         density = stats.rice.pdf(self.grid, self.signals[:, None])
