@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from scans import acquire, found_in, gain_db, gentle_phase, knee, sum_of_squares, zero_filled
+from scipy import ndimage
 
 from nexdenoise import denoise
 from nexdenoise.errors import Refusal
@@ -66,6 +67,14 @@ def test_dark_tissue_at_the_border_is_not_taken_for_air(coils, snr, background):
     noisy = sum_of_squares(ringed(dark), coils, 0.02)[..., 0]
     noisy = noisy * (RADIUS < 36) if background == "masked" else noisy[15:65, 15:65]
     assert find_air(torch.from_numpy(noisy.astype(np.float32))) is None
+
+
+@pytest.mark.parametrize("snr", [1.6, 2, 2.5])
+def test_faint_textured_tissue_in_one_coil_is_not_the_air_of_a_few(snr):
+    texture = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(RADIUS.shape), 0.8)
+    clean = np.where(RADIUS < 14, 8 + 12 * texture, snr + 2 * texture).clip(0) * 0.04
+    air = find_air(torch.from_numpy(sum_of_squares(clean, 1, SIGMA * np.exp(0.1 * gentle_phase(clean.shape)))[..., 0]))
+    assert air is None or air.coils() < 1.5
 
 
 def test_without_air_only_the_rician_floor_goes_and_users_are_told():

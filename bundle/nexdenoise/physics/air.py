@@ -28,6 +28,8 @@ _HIGHEST_RATIO, _RATIO_SPREAD = 20.0, 1.35  # of mean to deviation: 64 coils hav
 _LEAST_SKEW, _TISSUES_SKEW = 0.6, 0.25
 _RAISED_RATIO = 5.5
 _RAYLEIGH_SKEW = 0.54  # itself, as cells show it, or a little less. Real air of over 7 coils stays below.
+# Between these ratios, tissue at an SNR of 1.5 to 3 in one coil looks most like the air of a few. It needs more proof.
+_RAYLEIGH_RATIO, _FEW_COILS_RATIO, _LEAST_TYPICAL_SKEW = 2.2, 3.6, 0.75
 # Noise in tissue over that in air is 1.41, but 1.2 or less over that in dark tissue. Air in the corners needs less.
 _LEAST_RISE, _LEAST_RISE_FROM_CORNERS = 1.3, 1.1
 
@@ -60,10 +62,16 @@ def find_air(magnitude: Tensor) -> Air | None:
     if is_air is None or not _is_skewed(third[is_air], float(variance[is_air].mean())):
         return None
     floor = _carried_on(level, is_air)
-    if not _noise_rises(cells, is_air, ~is_empty & (level > TISSUE * floor)):
-        return None
     # A cell's own mean takes some of its variance, and more where neighbours share their noise.
-    return Air(is_air, floor, float(variance[is_air].mean() + between[is_air].mean() / 3) ** -0.5)
+    ratio = float(variance[is_air].mean() + between[is_air].mean() / 3) ** -0.5
+    could_be_tissue = _RAYLEIGH_RATIO < ratio < _FEW_COILS_RATIO
+    in_corners = (is_air[[0, 0, -1, -1], [0, -1, 0, -1]].float().mean(1) > 0.2).sum() >= 3
+    least_rise = _LEAST_RISE_FROM_CORNERS if in_corners and not could_be_tissue else _LEAST_RISE
+    if _rise_of_noise(cells, is_air, ~is_empty & (level > TISSUE * floor)) < least_rise:
+        return None
+    if could_be_tissue and (third / variance.square())[is_air].median() < _LEAST_TYPICAL_SKEW:
+        return None
+    return Air(is_air, floor, ratio)
 
 
 def _cells_of(volume: Tensor) -> Tensor:
@@ -114,14 +122,12 @@ def _carried_on(level: Tensor, known: Tensor) -> Tensor:
     return (sums[0] / sums[1]).exp()
 
 
-def _noise_rises(cells: Tensor, is_air: Tensor, is_tissue: Tensor) -> bool:
-    """Whether the finest detail is stronger in the tissue next to the air, as far as coils make it."""
+def _rise_of_noise(cells: Tensor, is_air: Tensor, is_tissue: Tensor) -> float:
+    """How many times stronger the finest detail is in the tissue next to the air."""
     if not is_tissue.any():
-        return False
+        return 0
     across = cells[..., 0::2, :] - cells[..., 1::2, :]
     detail = (across[..., 0::2] - across[..., 1::2]).abs().flatten(3).sort().values[..., :-4].mean(3)  # without edges
     nearness = blur(is_air.float(), (1.5, 1.5, 3.0))
     is_near = is_tissue & (nearness >= nearness[is_tissue].quantile(0.6))
-    rise = float((detail / _carried_on(detail, is_air))[is_near].median())
-    corners = is_air[[0, 0, -1, -1], [0, -1, 0, -1]].float().mean(1)
-    return rise > (_LEAST_RISE_FROM_CORNERS if (corners > 0.2).sum() >= 3 else _LEAST_RISE)
+    return float((detail / _carried_on(detail, is_air))[is_near].median())

@@ -12,6 +12,8 @@ from nexdenoise.physics.floor_fit import fit_floor
 from nexdenoise.physics.rician import air_mean, rician_variance, snr_of_mean
 
 _UNRESOLVED = 0.25  # σ above the floor. The inverse is so steep there that it would turn leftover noise into signal.
+_RAYLEIGH_AIR, _SOME_AIR = 1.6, 0.05  # σ; a share of the neighbours
+_CORRECTIONS = (0.9, 1.03)  # little upwards, since a faint signal lifts the mean too
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,17 @@ class Floor:
             resolved = in_all.maximum((snr - height) / margin - float(len(means) > 1)).clamp_(0, 1)
             torch.mul(snr_of_mean(snr, self.coils), level * factor * resolved.square() * (3 - 2 * resolved), out=mean)
         return replace(self, level=level)
+
+
+def true_to_the_air(sigma: Tensor, magnitude: Tensor, air: Air) -> Tensor:
+    """One coil's σ, corrected near the air by its mean, which is more precise than any estimate from its noise."""
+    is_air = (
+        spread_out(air.is_air.float(), sigma.shape)
+        .mul_(blur(magnitude, 1.5) < _RAYLEIGH_AIR * sigma)
+        .mul_(magnitude > 0)
+    )
+    ratio = (blur(is_air * magnitude / sigma, 4.0) / air_mean(1) + _SOME_AIR) / (blur(is_air, 4.0) + _SOME_AIR)
+    return ratio.clamp_(*_CORRECTIONS).mul_(sigma)
 
 
 def sigma_under_floor(magnitude: Tensor, coils: float, air: Air | None, estimate: Callable[[Tensor], Tensor]) -> Tensor:

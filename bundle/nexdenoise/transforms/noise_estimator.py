@@ -13,7 +13,7 @@ from nexdenoise.networks.base import raised_above_zero
 from nexdenoise.physics.air import Air, find_air
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import blur
-from nexdenoise.physics.floor import Floor, sigma_under_floor
+from nexdenoise.physics.floor import Floor, sigma_under_floor, true_to_the_air
 from nexdenoise.physics.noise import Combined, NoiseModel
 from nexdenoise.physics.rician import rician_variance, snr_of_mean
 from nexdenoise.physics.series_noise import relative_noise, scatter_of_series, sigma_of_magnitudes
@@ -47,6 +47,8 @@ class NoiseEstimator:
                 sigma = sigma_under_floor(combined.mean, coils, air, estimate) if given is None else given
                 floor = Floor(coils, sigma, air, level=given if self.coils else None)
                 noise = replace(noise, sigma=sigma / math.sqrt(acquired), magnitudes=0.0, floor=floor)
+            elif air is not None and noise.count == 1:
+                noise = replace(noise, sigma=true_to_the_air(noise.sigma, combined.mean, air))
         if given is not None:
             sigma = given / math.sqrt(acquired)
             if noise.count > 1 and repeats.is_magnitude and noise.floor is None:  # the network expects their scatter
