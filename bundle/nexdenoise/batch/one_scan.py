@@ -29,7 +29,7 @@ from nexdenoise.scan import GROUP_SIZE, MAX_REPEATS
 if TYPE_CHECKING:
     from nexdenoise.inference import Pipeline
 
-_WORTH_READING_AGAIN = 2**30  # bytes
+_WORTH_READING_AGAIN = 2**29  # bytes
 Extra = NoiseMaps | Reports
 
 
