@@ -77,22 +77,27 @@ class Series:
     @classmethod
     def of_contrasts(cls, scan: Scan) -> "Series":
         """Each contrast as a scan of its repeats. Where the scan names none, each volume is one."""
-        members = defaultdict(list)
-        for index, contrast in enumerate(scan.contrasts or range(len(scan.repeats))):
-            members[contrast].append(index)
 
         def part(indices: list[int]) -> Scan:
             repeats = scan.repeats[indices] if len(indices) > 1 else scan.repeats[indices[0]][None]
             acquisitions = tuple(scan.acquisitions[index] for index in indices if scan.acquisitions)
             return replace(scan, repeats=repeats, acquisitions=acquisitions, contrasts=())
 
-        return cls(tuple(map(part, members.values())))
+        return cls(tuple(map(part, repeats_of_each(scan.contrasts or range(len(scan.repeats))))))
 
     def __iter__(self) -> Iterator[Scan]:
         return iter(self.scans)
 
     def __len__(self) -> int:
         return len(self.scans)
+
+
+def repeats_of_each(contrasts: Sequence[int]) -> list[list[int]]:
+    """For each contrast, as they appear, the indices of its volumes."""
+    members = defaultdict(list)
+    for index, contrast in enumerate(contrasts):
+        members[contrast].append(index)
+    return list(members.values())
 
 
 def first_repeats(contrasts: Sequence[int]) -> list[int]:

@@ -30,9 +30,10 @@ def acquired_shape(image: Tensor, stated: Sequence[int | None] = (None, None, No
     # All lines show the same band, so a slab will do for the two longest axes, and another for the third.
     order, shape = sorted(range(3), key=lambda axis: image.shape[axis]), list(image.shape)
     is_one_slab = min(shape) <= _LARGEST_SAMPLE
+    magnitude = modulus(image)
     for thin, axes in [(order[0], order)] if is_one_slab else [(order[0], order[1:]), (order[2], order[:1])]:
         sides = [_LARGEST_SAMPLE if axis == thin else size for axis, size in enumerate(image.shape)]
-        slab = image[*brightest_box(modulus(image), sides)]
+        slab = image[*brightest_box(magnitude, sides)]
         noise, found = _noise_of_tissue(slab), list(shape)
         for axis in axes:
             if shape[axis] >= _SHORTEST_AXIS:

@@ -27,6 +27,7 @@ from nexdenoise.physics.refit import refitted
 from nexdenoise.physics.rician import snr_of_mean
 from nexdenoise.physics.tissue import is_masked
 from nexdenoise.physics.unsteady_phase import followed_phase
+from nexdenoise.scan import repeats_of_each
 from nexdenoise.transforms.acquired_grid import noise_on_grid, to_scans_grid
 from nexdenoise.transforms.noise_estimator import NoiseEstimator
 from nexdenoise.transforms.stages import Repeats, Result, Volumes
@@ -37,7 +38,7 @@ _REAL_PART_BELOW, _MAGNITUDE_ABOVE = 3.0, 6.0  # SNR
 
 def combine_contrasts(repeats: Repeats, contrasts: Sequence[int], align: Callable[[Repeats], Repeats]) -> Volumes:
     """`contrasts` says which one each volume is a repeat of, as in Scan."""
-    members = [[index for index, own in enumerate(contrasts) if own == one] for one in range(max(contrasts) + 1)]
+    members = repeats_of_each(contrasts)
     series = Volumes(**vars(repeats), counts=tuple(map(len, members)))
     if len(members) == len(contrasts):
         return series
