@@ -37,9 +37,7 @@ class NoiseFindings:
     background: float | None  # a constant other than 0, which was kept
 
     def phrases(self) -> list[str]:
-        phrases = [f"σ about {self.sigma:.3g}"]
-        if self.is_signed:
-            phrases.append("signed image")
+        phrases = ["signed image"] if self.is_signed else []
         if self.is_magnitude and self.coils is None:
             phrases.append("no air to count coils by, so only the floor of one coil was removed")
         if self.coils is not None:
@@ -73,7 +71,7 @@ class Findings:
         return repeats | ({"noise": self.noise.record()} if self.noise else {})
 
     def phrases(self) -> list[str]:
-        """What was found of the noise, in words."""
+        """What was found of the noise besides its σ, in words."""
         return self.noise.phrases() if self.noise else []
 
 

@@ -86,7 +86,9 @@ def _denoise(arguments: argparse.Namespace) -> int:
             done = f"read {result.scan.description}" if result.written else "already done"
             files = {"wrote": result.written, "kept": result.kept}
             lists = [f"{verb} {', '.join(map(str, paths))}" for verb, paths in files.items() if paths]
-            found = [*_changes(result.findings.changes), *result.findings.phrases()]
+            findings = result.findings
+            sigma = [f"σ about {findings.noise.sigma:.3g}"] if findings.noise else []
+            found = [*_changes(findings.changes), *sigma, *findings.phrases()]
             bar.write(f"{result.scan.name}: {'; '.join([done, *found, *lists])}")
 
         summary = denoise_files(
