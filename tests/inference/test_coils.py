@@ -111,6 +111,7 @@ def test_sigma_that_is_given_overrules(kind, count):
         ({"coils": 0.5}, "from 1 to 64"),
         ({"coils": 4}, "complex or signed"),
         ({"sigma": -1}, "positive"),
+        ({"sigma": 80}, "far above the image's values"),
         ({"sigma": np.ones((3, 3, 3))}, "24×24×16 voxels"),
         ({"sigma": np.zeros((24, 24, 16))}, "positive"),
     ],

@@ -10,6 +10,8 @@ from scans import acquire, gain_db, gentle_phase, knee, rms
 from scipy import ndimage
 
 from nexdenoise import denoise
+from nexdenoise.errors import Refusal
+from nexdenoise.inference import load_pipeline
 from nexdenoise.inference.devices import choose_device
 from nexdenoise.inference.precision import has_bfloat16
 from nexdenoise.scan import Scan
@@ -169,12 +171,25 @@ def test_reduced_precision_costs_under_a_fiftieth_of_a_decibel(model):
     assert gain_db(fast, exact, CLEAN) < 0.02
 
 
-@pytest.mark.parametrize("spacing", [0.6, 0.8])
-def test_the_resampling_overlay_returns_to_the_inputs_grid(spacing):
-    result = pipeline_of("inference", "inference_resampled")(as_scan(NOISY, spacing))
-    assert result.shape == CLEAN.shape
-    assert not np.allclose(result, denoise(NOISY), atol=0.01)
-    assert gain_db(np.abs(NOISY.mean(-1)), result, CLEAN) > 1.5
+@pytest.mark.parametrize("extreme", [1e5, -1e10, 3e38])
+@pytest.mark.parametrize(("count", "series"), [(1, False), (2, False), (4, True)])
+def test_an_extreme_voxel_is_refused_and_the_remedy_works(extreme, count, series):
+    clean = knee((24, 24, 24))
+    noisy = np.abs(acquire(clean, count, 0.05))
+    noisy[5, 5, 5, 0] = extreme
+    with pytest.raises(Refusal, match="over 10,000 times"):
+        denoise(noisy, series=series)
+    noisy[5, 5, 5, 0] = np.nan
+    assert rms(np.nan_to_num(denoise(noisy, series=series).T - clean.T)) < 0.035
+
+
+@pytest.mark.parametrize("series", [False, True])
+def test_a_result_that_is_not_finite_is_refused(series, monkeypatch):
+    monkeypatch.setattr("nexdenoise.transforms.series.refitted", lambda volumes, *_: volumes * np.nan)
+    pipeline = load_pipeline(series=series)
+    pipeline.network.head.bias.data.fill_(np.nan)
+    with pytest.raises(Refusal, match="not finite"):
+        pipeline(as_scan(NOISY[:24, :24, :24]))
 
 
 @pytest.mark.parametrize(

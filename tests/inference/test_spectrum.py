@@ -44,6 +44,17 @@ def test_a_zero_filled_scan_comes_out_as_the_acquired_one_does(kind, count):
     assert gain_db(np.abs(zero_filled(denoise(kind(NOISY[..., :count])), shape)), image, truth) > -0.7
 
 
+@pytest.mark.parametrize("sigma", [0.015, 0.06])
+def test_a_phase_that_does_not_wrap_around_costs_little_on_the_acquired_grid(sigma, monkeypatch):
+    clean, shape = knee((64, 64, 32))[12:52, 12:52], (52, 52, 32)  # tissue reaches the faces
+    phase = np.broadcast_to(np.linspace(0, 3, 40)[:, None, None], clean.shape)
+    noisy, truth = (zero_filled(acquire(clean, 1, own, phase), shape) for own in (sigma, 0.0))
+    image, found = found_in(noisy)
+    assert found.acquired_matrix == clean.shape
+    monkeypatch.setattr(noise_estimator, "acquired_shape", lambda *_: shape)
+    assert gain_db(denoise(noisy), image, np.abs(truth[..., 0])) > -0.5
+
+
 @pytest.mark.parametrize("kind", [np.abs, np.asarray])
 def test_partial_fourier_keeps_its_grid_and_is_denoised(kind):
     def partial(volume):

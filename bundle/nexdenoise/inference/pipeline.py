@@ -97,9 +97,10 @@ class Pipeline:
         return self.safely(lambda: self._denoise({"image": scan}, 0, progress))
 
     def run_series(self, scan: Scan, progress: OnTile | None = None) -> Result | None:
-        """None if its volumes are to be denoised one by one: by choice, for this network, or as they share nothing."""
+        """None if its volumes are to be denoised one by one: by choice, for this pipeline, or as they share nothing."""
         scan = replace(scan, contrasts=scan.contrasts or tuple(range(len(scan.repeats))))
-        if self.options.each or not self.network.takes_any_image or max(scan.contrasts) == 0:
+        takes_components = self.network.takes_any_image and self.resample_millimetres is None
+        if self.options.each or not takes_components or max(scan.contrasts) == 0:
             return None
         step = _index_of(AlignRepeats, self.preprocessing)
         align = partial(self.preprocessing, start=step, end=self._halfway)

@@ -19,7 +19,8 @@ _NARROWEST, _WIDEST = 0.2, 0.85  # of the grid's band; a smaller change is not w
 _INSIDE, _EDGE, _STATED_EDGE = 0.8, 12.0, 4.0
 _SHARP_STEP, _FLAT = 2.5, 1.6  # ratios of power over two lines
 _PLATEAU = 12.0  # the most that power falls from 0.4 to 0.8 of an edge
-_STRAY_NOISE = 0.75  # σ. Taking the magnitude spreads up to 0.5 beyond the band, in air.
+# Noise beyond the band, in σ. Taking the magnitude spreads up to 0.5 there, and half its power at this SNR.
+_STRAY_IN_AIR, _HALVING_SNR, _STRAY_ANYWHERE = 0.75, 2.0, 0.2
 
 
 def acquired_shape(image: Tensor, stated: Sequence[int | None] = (None, None, None)) -> tuple[int, ...]:
@@ -125,7 +126,8 @@ def map_on_grid(volume: Tensor, shape: Sequence[int]) -> Tensor:
     return volume
 
 
-def more_than_noise(missed: Tensor, sigma: Tensor) -> Tensor:
+def more_than_noise(missed: Tensor, sigma: Tensor, signal: Tensor) -> Tensor:
     """Of what the acquired grid misses of an image, the part that must be kept so that a wrong band does not blur."""
-    strength = blur(power(missed), 1.0).add_(TINY)
-    return missed.mul_(functional.relu(1 - (_STRAY_NOISE * sigma).square() / strength))
+    variance = sigma.square()
+    stray = (_STRAY_IN_AIR**2 / (1 + power(signal) / (_HALVING_SNR**2 * variance)) + _STRAY_ANYWHERE**2) * variance
+    return missed.mul_(functional.relu(1 - stray / blur(power(missed), 1.0).add_(TINY)))

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
+from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import blur
 from nexdenoise.physics.noise import NoiseModel
 from nexdenoise.physics.spectrum import map_on_grid, more_than_noise, on_grid
@@ -34,12 +35,17 @@ def to_acquired_grid(repeats: Stage, shape: Sequence[int]) -> Stage:
 
 
 def to_scans_grid(image: Tensor, average: Tensor, noise: NoiseModel, measured: Tensor | None) -> Tensor:
-    """A denoised `image` on the grid of the `average`, on which `noise` and `measured` lie too."""
+    """A denoised `image` on the grid of the `average`, on which `noise` and `measured` lie too.
+
+    The `average` has its phase if the scan has: a magnitude sampled near a null is not that of a complex sample.
+    """
     inside = None if measured is None else map_on_grid(measured, image.shape)
     is_magnitude = not (image.is_complex() or noise.is_signed)
     seen = on_grid(average, image.shape, measured)
-    seen, image = (on_grid(one, average.shape, inside) for one in (seen.abs_() if is_magnitude else seen, image))
-    image += more_than_noise(average - seen, noise.sigma)
+    if is_magnitude:
+        seen, average = modulus(seen), modulus(average)
+    seen, image = (on_grid(one, average.shape, inside) for one in (seen, image))
+    image += more_than_noise(average - seen, noise.sigma, image)
     return image.abs_() if is_magnitude else image
 
 

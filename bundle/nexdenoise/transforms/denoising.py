@@ -1,18 +1,15 @@
 """The steps around the network: Repeats → Prepared → its input, and its output → Result."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from monai.transforms import Transform
 
-from nexdenoise.errors import Refusal
 from nexdenoise.networks import DenoisingNetwork
 from nexdenoise.physics.complex_parts import modulus
-from nexdenoise.physics.filters import resize
-from nexdenoise.physics.noise import Coverage
 from nexdenoise.physics.slabs import voxelwise
-from nexdenoise.transforms.acquired_grid import noise_on_grid, to_scans_grid
+from nexdenoise.transforms.finishing import finished
+from nexdenoise.transforms.network_grid import from_networks_grid, to_networks_grid
 from nexdenoise.transforms.noise_estimator import NoiseEstimator
 from nexdenoise.transforms.stages import Context, Prepared, Repeats, Result
 from nexdenoise.transforms.volumes import Data
@@ -21,7 +18,7 @@ from nexdenoise.transforms.volumes import Data
 class CombineRepeats(Transform):
     """Average aligned repeats on the grid that was acquired, and estimate their NoiseModel.
 
-    `sigma` and `coils` overrule the estimates. `resample` may put the repeats on a grid of its own choice instead.
+    `sigma` and `coils` overrule the estimates. `resample` may then choose another grid for the network.
     """
 
     def __init__(
@@ -36,15 +33,12 @@ class CombineRepeats(Transform):
         self.estimate = NoiseEstimator(network, sigma, coils)
 
     def __call__(self, repeats: Repeats) -> Prepared:
-        drops_phase = repeats.values.is_complex() and not self.complex_output
+        acquired = self.estimate(repeats)
+        drops_phase = repeats.values.is_complex() and not self.complex_output and acquired.noise.band is None
         average = voxelwise(lambda slab: modulus(slab.mean(0)) if drops_phase else slab.mean(0), repeats.values)
-        seen = self.resample({"image": repeats.values, "spacing": repeats.spacing, "inside": repeats.frame.measured})
-        if seen["image"] is repeats.values:
-            combined = self.estimate(repeats)
-        else:
-            coverage = Coverage(averaged=repeats.coverage.averaged)
-            combined = self.network.combine(seen["image"], seen["inside"], repeats.is_signed, coverage)
-        return Prepared(combined, average, repeats.frame, repeats.changes)
+        if (resampled := to_networks_grid(acquired, repeats, self.resample)) is None:
+            return Prepared(acquired, average, repeats.frame, repeats.changes)
+        return Prepared(resampled, average, repeats.frame, repeats.changes, acquired)
 
 
 class EncodeInput(Transform):
@@ -55,7 +49,8 @@ class EncodeInput(Transform):
 
     def __call__(self, prepared: Prepared) -> Data:
         channels, encoding = self.network.encode(prepared.combined, self.complex_output)
-        return {"image": channels, "context": Context(encoding, prepared.average, prepared.frame, prepared.changes)}
+        context = Context(encoding, prepared.average, prepared.frame, prepared.changes, prepared.acquired)
+        return {"image": channels, "context": context}
 
 
 class DecodeOutput(Transform):
@@ -66,22 +61,14 @@ class DecodeOutput(Transform):
 
     def __call__(self, data: Mapping[str, Any]) -> Result:
         context: Context = data["context"]
-        encoding, average = context.encoding, context.average
-        image = self.network.decode(data["pred"], encoding, self.complex_output)
-        noise = encoding.noise
-        if noise.floor is not None:
-            noise = replace(noise, floor=noise.floor.removed_from(image[None], encoding.inside, image.new_ones(1)))
-        noise = noise_on_grid(noise, average.shape)
-        if noise.band is not None:
-            image = to_scans_grid(image, average, noise, context.frame.measured)
-        elif image.shape != average.shape:
-            # Detail too fine for the network's grid never reached it, and stays as it was measured.
-            seen = resize(resize(average, image.shape), average.shape)
-            image = resize(image, average.shape) + (average - seen)
-            image = image if self.complex_output or noise.is_signed else image.clamp_min_(0)
-        if not image.sum().isfinite():
-            raise Refusal("its values span more than float32 can compute with. Mask the extreme voxels with NaN.")
-        return Result(image, average, noise, context.changes, context.frame, self.strength)
+        image = self.network.decode(data["pred"], context.encoding, self.complex_output)
+        if context.acquired is not None:
+            image = from_networks_grid(image, context.acquired)
+        source = context.acquired or context.encoding
+        images, averages, noise = finished(
+            image[None], context.average[None], source.noise, source.inside, context.frame
+        )
+        return Result(images[0], averages[0], noise, context.changes, context.frame, self.strength)
 
 
 class ResultAsPred(Transform):

@@ -9,8 +9,11 @@ from torch import Tensor
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io import read_scan, size_text
+from nexdenoise.physics.filters import sample
 from nexdenoise.physics.noise import SIGMA_FLOOR, without_holes
 from nexdenoise.transforms.stages import Repeats
+
+_MOST_SIGMA = 2.0  # times the bright end, which noise alone takes to about σ or more
 
 
 def sigma_map(sigma: Any, repeats: Repeats) -> Tensor:
@@ -24,7 +27,10 @@ def sigma_map(sigma: Any, repeats: Repeats) -> Tensor:
     given = given.to(repeats.values.device, memory_format=torch.contiguous_format).nan_to_num_(0, 0, -1)
     if (given < 0).any() or not (given > 0).any():
         raise Refusal(f"{name}: σ must be positive. Give the standard deviation of the noise, in the image's units.")
-    return without_holes(given, given > 0).div_(frame.scale).clamp_min_(SIGMA_FLOOR)
+    given = without_holes(given, given > 0).div_(frame.scale).clamp_min_(SIGMA_FLOOR)
+    if sample(given).median() > _MOST_SIGMA:
+        raise Refusal(f"{name}: σ is far above the image's values, which reach about {frame.scale:.3g}. Use its units.")
+    return given
 
 
 def _read(path: Path, affine: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ from nexdenoise.transforms.stages import Frame, Repeats
 
 # Of the bright end. Interpolation takes a magnitude a little below zero, in scattered voxels.
 _NEAR_ZERO, _DEEPEST_RINGING, _MOST_SCATTERED = 0.01, 0.25, 0.02
+_WIDEST_RANGE = 10_000  # times the bright end
 _PLATEAU, _MOSTLY = 5, 0.25  # voxels along a square's side; a share of the neighbours
 _WIDEST_SPACING = 1.05  # of slices with no gap, over their thickness
 _THICK = 1.5  # times the smallest side of a voxel
@@ -78,9 +79,15 @@ class ToWorkingFrame(Transform):
         if (background := _constant_background(values)) is not None:
             values.masked_fill_(background[0], 0)
         scale, invalid = bright_end(values), None
-        if not values.mul_(1 / scale).sum().isfinite():
+        if not math.isfinite(largest := _largest_part(values)):
             invalid = ~values.isfinite() if scan.is_series else ~values.isfinite().all(0)
-            values.masked_fill_(invalid, 0)
+            largest = _largest_part(values.masked_fill_(invalid, 0))
+        if largest > _WIDEST_RANGE * scale:
+            raise Refusal(
+                f"its largest value, {largest:.3g}, is over {_WIDEST_RANGE:,} times its bright tissue, and would spoil "
+                "the voxels around it. Set such values to NaN."
+            )
+        values.mul_(1 / scale)
         measured = voxelwise(lambda slab: functools.reduce(torch.logical_or, slab != 0), values)
         is_shifted = background is not None and background[1] < -_NEAR_ZERO * scale  # as z-scoring leaves it
         is_signed = not values.is_complex() and (
@@ -99,6 +106,11 @@ class ToWorkingFrame(Transform):
         are_slices, matrix = _are_2d_slices(spacing, scan.acquisition), scan.acquisition.acquired_matrix
         stated = tuple(matrix[axis] for axis in axes)
         return Repeats(values, spacing, frame, numbers, is_signed, are_slices, may_be_3d, acquired_matrix=stated)
+
+
+def _largest_part(values: Tensor) -> float:
+    """The largest size of a real or imaginary part; NaN if there is one."""
+    return float(torch.stack((torch.view_as_real(values) if values.is_complex() else values).aminmax()).abs().max())
 
 
 def _are_2d_slices(spacing: Sequence[float], acquisition: Acquisition) -> bool:

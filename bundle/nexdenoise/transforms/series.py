@@ -28,7 +28,7 @@ from nexdenoise.physics.rician import snr_of_mean
 from nexdenoise.physics.tissue import is_masked
 from nexdenoise.physics.unsteady_phase import followed_phase
 from nexdenoise.scan import repeats_of_each
-from nexdenoise.transforms.acquired_grid import noise_on_grid, to_scans_grid
+from nexdenoise.transforms.finishing import finished
 from nexdenoise.transforms.noise_estimator import NoiseEstimator
 from nexdenoise.transforms.stages import Repeats, Result, Volumes
 
@@ -73,20 +73,14 @@ class DenoiseSeries:
             return None
         together = partial(self._together, noise=noise, inside=inside, run=run)
         images = together(real, progress=progress)
-        if noise.floor is not None:
-            heights = noise.factors * images.new_tensor(series.counts).sqrt()  # averaging does not lower a floor
-            noise = replace(noise, floor=noise.floor.removed_from(images, inside, heights))
-        elif not series.is_signed:
+        if noise.floor is None and not series.is_signed:
             images.clamp_min_(0)
         if self.complex_output:
             phasors = torch.stack([wide_phase(volume) for volume in volumes])
             turned = volumes * phasors.conj()
             images = phasors.mul_(unit(torch.complex(together(turned.real), together(turned.imag)))).mul_(images)
-        average = modulus(series.values) if volumes.is_complex() and not self.complex_output else series.values
-        noise = noise_on_grid(noise, average.shape[1:])
-        if noise.band is not None:
-            pairs = zip(images, average, strict=True)
-            images = torch.stack([to_scans_grid(*pair, noise, series.frame.measured) for pair in pairs])
+        heights = noise.factors * images.new_tensor(series.counts).sqrt()  # averaging does not lower a floor
+        images, average, noise = finished(images, series.values, noise, inside, series.frame, heights)
         for image, given in zip(images, average, strict=True):
             image *= ~is_masked(given == 0) if series.is_signed else given != 0  # masked in this volume alone
         return Result(images, average, noise, series.changes, series.frame, float(self.strength))

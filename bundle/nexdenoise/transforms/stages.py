@@ -88,10 +88,11 @@ def to_device(value: Any, device: torch.device) -> Any:
 
 @dataclass(frozen=True)
 class Prepared:
-    combined: Combined
-    average: Tensor  # the result at strength 0
+    combined: Combined  # as the network gets it
+    average: Tensor  # of the repeats, on the scan's grid; only its magnitude where the phase is not needed
     frame: Frame
     changes: tuple[RepeatChange, ...]
+    acquired: Combined | None = None  # if the network works on another grid
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class Context:
     average: Tensor
     frame: Frame
     changes: tuple[RepeatChange, ...]
+    acquired: Combined | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,45 @@
+"""From the acquired grid to a voxel size that a config chooses for the network, and back."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from torch import Tensor
+
+from nexdenoise.physics.complex_parts import TINY, modulus
+from nexdenoise.physics.filters import resize
+from nexdenoise.physics.noise import Combined
+from nexdenoise.physics.spectrum import map_on_grid
+from nexdenoise.transforms.acquired_grid import noise_on_grid
+from nexdenoise.transforms.stages import Repeats
+from nexdenoise.transforms.volumes import Data
+
+
+def to_networks_grid(acquired: Combined, scan: Repeats, resample: Callable[[Data], Data]) -> Combined | None:
+    """None if `resample` keeps the grid."""
+    old, image, noise = acquired.mean.shape, acquired.mean[None], acquired.noise
+    spacing = [step * whole / size for step, whole, size in zip(scan.spacing, scan.values.shape[1:], old, strict=True)]
+    mean = resample({"image": image, "spacing": spacing})["image"][0]
+    if (new := mean.shape) == old:
+        return None
+    if noise.sample is None:  # as white noise does, it falls with the share of k-space that is kept
+        sample, kept = None, math.sqrt(math.prod(map(min, old, new)) / old.numel())
+    else:
+        sample = resize(noise.sample, new)
+        kept = math.sqrt(float(sample.square().mean() + TINY) / float(noise.sample.square().mean() + TINY))
+        sample /= kept
+    noise = noise_on_grid(noise, new)
+    return Combined(
+        mean,
+        replace(noise, sigma=noise.sigma * kept, sample=sample),
+        None if acquired.inside is None else map_on_grid(acquired.inside, new),
+        None if acquired.repeats is None else resize(acquired.repeats, new),
+    )
+
+
+def from_networks_grid(image: Tensor, acquired: Combined) -> Tensor:
+    """Detail too fine for the network's grid never reached it, and stays as it was measured."""
+    is_magnitude = not (image.is_complex() or acquired.noise.is_signed)
+    mean = modulus(acquired.mean) if is_magnitude else acquired.mean
+    image = mean + resize(image - resize(mean, image.shape), mean.shape)
+    return image.clamp_min_(0) if is_magnitude else image

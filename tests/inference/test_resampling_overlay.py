@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from bundles import pipeline_of
+from scans import acquire, acquire_each, gain_db, knee, rms, sum_of_squares
+
+from nexdenoise import denoise
+from nexdenoise.scan import Scan
+
+CLEAN = knee((40, 40, 32))
+
+
+def resampled(repeats, spacing, **settings):
+    scan = Scan(np.ascontiguousarray(np.moveaxis(repeats, -1, 0)), np.diag([spacing] * 3 + [1]))
+    return pipeline_of("inference", "inference_resampled", **settings).denoise(scan)
+
+
+@pytest.mark.parametrize("spacing", [0.6, 0.8])
+@pytest.mark.parametrize("model", ["default", "paper"])
+def test_it_returns_to_the_inputs_grid(spacing, model):
+    noisy = acquire(CLEAN)
+    image, _ = resampled(noisy, spacing, model=model)
+    assert not np.allclose(image, denoise(noisy, model=model), atol=0.01)
+    assert gain_db(np.abs(noisy.mean(-1)), image, CLEAN) > 1.5
+
+
+@pytest.mark.parametrize("spacing", [0.6, 0.8])
+def test_coils_are_counted_and_their_floor_goes(spacing):
+    image, findings = resampled(sum_of_squares(CLEAN, 8, 0.04), spacing)
+    assert findings.noise.coils == pytest.approx(8, rel=0.25)
+    assert (image - CLEAN)[CLEAN > 0.1].mean() == pytest.approx(0, abs=0.01)
+
+
+def test_sigma_that_is_given_overrules():
+    noisy = np.abs(acquire(CLEAN, 1, 0.05))
+    image, findings = resampled(noisy, 0.8, sigma=0.005)
+    assert findings.noise.sigma == pytest.approx(0.005, rel=0.01)
+    assert rms(image - noisy[..., 0]) < 0.01
+
+
+def test_a_series_is_resampled_too():
+    noisy = np.abs(acquire_each([CLEAN, CLEAN / 2]))
+    images, _ = resampled(noisy, 0.8, series=True)
+    np.testing.assert_array_equal(images[1], resampled(noisy[..., 1:], 0.8)[0])
