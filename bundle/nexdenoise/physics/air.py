@@ -7,8 +7,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # it loads a part on first use
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -100,7 +100,7 @@ def _darkest_even(level: Tensor, variance: Tensor, between: Tensor, is_empty: Te
 
 def _reaching_the_border(cells: Tensor, is_empty: Tensor) -> Tensor:
     """Those of the cells that join the border of the slices, through each other or through a zeroed margin."""
-    regions, _ = ndimage.label((cells | is_empty).cpu().numpy())
+    regions, _ = scipy.ndimage.label((cells | is_empty).cpu().numpy())
     at_border = np.concatenate([regions[[0, -1]].ravel(), regions[:, [0, -1]].ravel()])
     return cells & torch.from_numpy(np.isin(regions, at_border)).to(cells.device)
 

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 Widths = tuple[float, float, float]
 _BAND_ROWS = 32
+_SHORTEST_ROW, _MOST_TAPS = 32, 25  # where sums of rows beat a dense product, as measured
 _SLAB_VALUES = 2**21
 
 
@@ -46,6 +47,10 @@ def _apply_along(volume: Tensor, matrix: Tensor | None, axis: int, reach: int | 
     rows, columns = matrix.shape
     lines = volume.reshape(math.prod(shape[:axis]), columns, -1)
     shape[axis] = rows
+    if volume.is_cpu and lines.shape[2] >= _SHORTEST_ROW and columns >= 2 * _BAND_ROWS:
+        taps = int(matrix.count_nonzero(1).max())
+        if taps <= min(_MOST_TAPS, columns / 4):
+            return _sums_of_rows(lines, matrix, taps).view(shape)
     if reach is None or rows <= 3 * _BAND_ROWS:
         return (lines[..., 0] @ matrix.T if axis == -1 else matrix @ lines).reshape(shape)
     result = torch.empty_like(lines)
@@ -53,10 +58,18 @@ def _apply_along(volume: Tensor, matrix: Tensor | None, axis: int, reach: int | 
         band = slice(start, start + _BAND_ROWS)
         near = slice(max(0, start - reach), band.stop + reach)
         if axis == -1:
-            result[:, band, 0] = lines[:, near, 0] @ matrix[band, near].T
+            result[:, band, 0].addmm_(lines[:, near, 0], matrix[band, near].T, beta=0)
         else:
             result[:, band] = matrix[band, near] @ lines[:, near]
     return result.reshape(shape)
+
+
+def _sums_of_rows(lines: Tensor, matrix: Tensor, taps: int) -> Tensor:
+    """`matrix @ lines`, flattened to rows, without the products of zeros."""
+    columns = matrix.abs().topk(taps).indices
+    terms = torch.arange(len(lines), dtype=torch.int32).view(-1, 1, 1) * lines.shape[1] + columns.int()
+    weights = matrix.gather(1, columns).repeat(len(lines), 1)
+    return functional.embedding_bag(terms.view(-1, taps), lines.flatten(0, 1), mode="sum", per_sample_weights=weights)
 
 
 @lru_cache(maxsize=256)

@@ -6,8 +6,8 @@ Sliding only turns the phase of each frequency. So nothing is blurred, and noise
 import math
 from collections.abc import Sequence
 
+import scipy  # it loads a part on first use
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 
 from nexdenoise.physics.registration import Motion
@@ -56,7 +56,7 @@ def _slide_all(volume: Tensor, shears: list[Shear], mirror: bool) -> Tensor:
     margins = [0, 0, 0]
     for axis, size in enumerate(shape):
         if travel := sum(reach for shear, reach in needed if shear[0] == axis):
-            length = next_fast_len(size + math.ceil(min(travel, size)) + 3 * _FADE, real=True)
+            length = scipy.fft.next_fast_len(size + math.ceil(min(travel, size)) + 3 * _FADE, real=True)
             margins[axis] = (length - size) // 2
             volume = _extend(volume, axis, margins[axis], length, mirror)
     for (along, across, slope, shift), _ in needed:
