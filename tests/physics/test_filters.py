@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from nexdenoise.physics import filters
 from nexdenoise.physics.filters import average_to, blur, blur_variance, resize, sample
 
 shapes = st.tuples(*[st.integers(1, 20)] * 3)
@@ -62,3 +63,15 @@ def test_a_large_volume_is_blurred_in_slabs_to_the_same_values(monkeypatch, dtyp
     monkeypatch.setattr("nexdenoise.physics.filters._SLAB_VALUES", 500)
     torch.testing.assert_close(blur(volume, 1.5), whole)
     assert torch.equal(volume, before)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex64])
+@pytest.mark.parametrize("apply", [lambda v: blur(v, 1.5), lambda v: average_to(v, (31, 50, 20))])
+def test_sums_of_rows_give_the_dense_product(monkeypatch, apply, dtype):
+    volumes = torch.randn(2, 33, 70, 100, dtype=dtype).transpose(1, 3)
+    calls, sums_of_rows = [], filters._sums_of_rows
+    monkeypatch.setattr(filters, "_sums_of_rows", lambda *given: calls.append(1) or sums_of_rows(*given))
+    result = apply(volumes)
+    assert len(calls) == 2
+    monkeypatch.setattr(filters, "_MOST_TAPS", 0)
+    torch.testing.assert_close(result, apply(volumes))

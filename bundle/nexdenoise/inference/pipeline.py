@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from nexdenoise import __version__
 from nexdenoise.errors import Refusal
@@ -105,7 +106,7 @@ class Pipeline:
         step = _index_of(AlignRepeats, self.preprocessing)
         align = partial(self.preprocessing, start=step, end=self._halfway)
         series = combine_contrasts(self.preprocessing({"image": scan}, end=step), scan.contrasts, align)
-        return self.series(series, lambda batch: self.inferer(batch, self.network).to(batch.device), progress)
+        return self.series(series, self._run_network, progress)
 
     def align(self, scan: Scan | FoundScan) -> Repeats:
         """The first half of `run`, for those who need the repeats too. Those of a long scan become two."""
@@ -126,12 +127,20 @@ class Pipeline:
         data = self.preprocessing(source, start=first_step)
         context, reports = data["context"], iter([progress])  # a second pass, if one is needed, reports none
         output = self.network.infer(
-            data["image"],
-            context.encoding,
-            lambda batch: self.inferer(batch, self.network, next(reports, None)).to(batch.device),
+            data["image"], context.encoding, lambda batch: self._run_network(batch, next(reports, None))
         )
         data = {"context": context, "pred": output}  # frees the input, which the largest scans need
         return self.postprocessing(data, end=_index_of(ResultAsPred, self.postprocessing))
+
+    def _run_network(self, batch: Tensor, progress: OnTile | None = None) -> Tensor:
+        """A zeroed background around the scan costs no time."""
+        box = self.network.box_to_denoise(batch)
+        output = self.inferer(batch[..., *box], self.network, progress).to(batch.device)
+        if output.shape[2:] == batch.shape[2:]:
+            return output
+        whole = output.new_zeros(*output.shape[:2], *batch.shape[2:])
+        whole[..., *box] = output
+        return whole
 
     @property
     def _halfway(self) -> int:

@@ -67,6 +67,10 @@ class DenoisingNetwork(nn.Module):
         """The network's real (channel, x, y, z) input, and what `decode` needs."""
         raise NotImplementedError
 
+    def box_to_denoise(self, batch: Tensor) -> list[slice]:
+        """The part of an encoded batch beyond which `decode` needs no output."""
+        return [slice(0, size) for size in batch.shape[2:]]
+
     def infer(self, channels: Tensor, encoding: Encoding, run: Run) -> Tensor:
         """The output to decode."""
         return run(channels[None])[0]

@@ -19,7 +19,7 @@ from nexdenoise.physics.noise import SIGMA_FLOOR, Combined
 from nexdenoise.physics.phase import wide_phase
 from nexdenoise.physics.refit import with_lone_features_unshrunk
 from nexdenoise.physics.slabs import voxelwise
-from nexdenoise.physics.tissue import bright_end
+from nexdenoise.physics.tissue import box_around, bright_end
 from nexdenoise.physics.unsteady_phase import followed_phase
 
 # In σ: noise plus the Rician floor of 16 repeats. It bounds the harm on input unlike any in training.
@@ -28,6 +28,7 @@ _LARGEST_CORRECTION = 12.0
 _DETAIL_LEFT = 0.03
 _HIGHEST_SNR = 1500  # beyond it, the network's own error at edges exceeds the noise, so its correction fades
 _KEPT_MEAN_WIDTH = 6.0  # voxels
+_MARGIN_OF_ZEROS = 8  # voxels of a zeroed background that go through the network
 
 
 def _block_kernel() -> Tensor:
@@ -146,6 +147,9 @@ class NoiseUNet(DenoisingNetwork):
         else:  # the largest scans need the room
             encoding = Encoding(magnitude, replace(noise, sample=None))
         return make_channels(combined, magnitude, phasor, lost), encoding
+
+    def box_to_denoise(self, batch: Tensor) -> list[slice]:
+        return box_around(is_measured(batch).any(0), _MARGIN_OF_ZEROS, self.grid)
 
     def infer(self, channels: Tensor, encoding: Encoding, run: Run) -> Tensor:
         """For a result with its phase, the denoised real and imaginary part follow the correction."""

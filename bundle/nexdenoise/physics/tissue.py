@@ -54,6 +54,15 @@ def box_of_tissue(magnitude: Tensor) -> tuple[slice, ...]:
     )
 
 
+def box_around(mask: Tensor, margin: int, grid: int) -> list[slice]:
+    """It starts at multiples of `grid`. An empty mask gets the whole volume."""
+    box = []
+    for axis, size in enumerate(mask.shape):
+        planes = mask.byte().amax([other for other in range(3) if other != axis]).nonzero()[:, 0].tolist() or [0, size]
+        box.append(slice(max(0, planes[0] - margin) // grid * grid, min(size, planes[-1] + 1 + margin)))
+    return box
+
+
 def brightest_box(image: Tensor, sides: Sequence[int]) -> list[slice]:
     """A box of at most these sides, placed along each axis where the image's sum is largest."""
     box = []
