@@ -34,7 +34,7 @@ def test_the_default_model_gives_the_same_correction_to_a_thousandth_of_sigma(si
     network = load_network(find_weights(None))
     image = network.encode(network.combine(as_tensor(acquire(knee((48, 48, 48)), 2, sigma))))[0][None]
     assert (FastInferer(reduced_precision=False)(image, network) - network(image)).abs().max() < 1e-3
-    assert calls.count((64, 64, 3, 3, 3)) == 8
+    assert calls.count((64, 64, 3, 3, 3)) == 2 * (len(network.encoder) + len(network.decoder))
 
 
 @pytest.mark.parametrize(

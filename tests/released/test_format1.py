@@ -82,6 +82,12 @@ def test_a_checkpoint_resumes_where_it_stopped(tmp_path, name, overlays, options
     assert last["scheduler"]["last_epoch"] == 2 * stored["scheduler"]["last_epoch"]
 
 
+def test_a_checkpoint_keeps_its_network_though_the_shipped_weights_have_another(tmp_path):
+    options = {key: value for key, value in DEFAULT_RUN.items() if not key.startswith("network_def")}
+    first, _ = resume("default", tmp_path, "train_default", **options, initial_weights="default", learning_rate=0.005)
+    torch.testing.assert_close(first["network"], torch.load(FROZEN / "default_checkpoint.pt")["network"])
+
+
 def test_the_papers_recipe_ends_where_the_release_did(tmp_path):
     ended, recorded = resume("paper", tmp_path)[1]["network"], torch.load(FROZEN / "paper_resumed.pt")
     # Not the biases: before a batch norm their gradient is rounding error, which Adam scales up to a full step.

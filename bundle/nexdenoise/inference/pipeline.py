@@ -134,12 +134,12 @@ class Pipeline:
 
     def _run_network(self, batch: Tensor, progress: OnTile | None = None) -> Tensor:
         """A zeroed background around the scan costs no time."""
-        box = self.network.box_to_denoise(batch)
-        output = self.inferer(batch[..., *box], self.network, progress).to(batch.device)
+        x, y, z = self.network.box_to_denoise(batch)
+        output = self.inferer(batch[..., x, y, z], self.network, progress).to(batch.device)
         if output.shape[2:] == batch.shape[2:]:
             return output
         whole = output.new_zeros(*output.shape[:2], *batch.shape[2:])
-        whole[..., *box] = output
+        whole[..., x, y, z] = output
         return whole
 
     @property

@@ -1,5 +1,6 @@
 """The default model: a U-Net that steers the shrinkage of local spectra, in units of the local noise."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -61,14 +62,15 @@ class NoiseUNet(DenoisingNetwork):
     The U-Net says how much of each coefficient of the local spectrum is noise, twice: the first result is a pilot
     whose cleaner spectrum informs the second. It also adds a correction of its own, such as for the Rician bias.
     SimilarVoxels then puts back what similar voxels lost alike.
-    Each stage has `blocks` residual blocks: two stages at half resolution, and one between them at a quarter.
+    `blocks` counts the residual blocks of all stages, or of each: at half resolution, at a quarter, and at half again.
     """
 
     grid = 4
 
-    def __init__(self, width: int = 64, coarse_width: int = 96, blocks: int = 2) -> None:
+    def __init__(self, width: int = 64, coarse_width: int = 96, blocks: int | Sequence[int] = 2) -> None:
         super().__init__(width=width, coarse_width=coarse_width, blocks=blocks)
-        self.receptive_radius = 24 + 16 * blocks
+        encoding, coarse, decoding = [blocks] * 3 if isinstance(blocks, int) else blocks
+        self.receptive_radius = 24 + 4 * (encoding + decoding) + 8 * coarse
         self.bytes_per_voxel = 102 + 2 * width
         self.noise_level = NoiseLevelNet()
         self.block_kernel: Tensor
@@ -77,11 +79,11 @@ class NoiseUNet(DenoisingNetwork):
         self.context = nn.Sequential(
             nn.Conv3d(12, 32, 3, padding=1), nn.LeakyReLU(0.1, inplace=True), nn.Conv3d(32, width, 3, padding=1)
         )
-        self.encoder = _stage(width, blocks)
+        self.encoder = _stage(width, encoding)
         self.down = nn.Conv3d(width, coarse_width, 2, stride=2)
-        self.coarse = _stage(coarse_width, blocks)
+        self.coarse = _stage(coarse_width, coarse)
         self.up = nn.Conv3d(coarse_width, 8 * width, 1, bias=False)
-        self.decoder = _stage(width, blocks)
+        self.decoder = _stage(width, decoding)
         self.spectrum = LocalSpectrum()
         self.read_noisy = nn.Conv3d(COEFFICIENTS, width, 1, bias=False)
         self.read_pilot = nn.Conv3d(COEFFICIENTS, width, 1, bias=False)

@@ -2,7 +2,9 @@
 
 import json
 import pickle
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -28,7 +30,7 @@ def load_network(path: str | Path, device: str | torch.device = "cpu") -> Denois
     """Build the network that the file describes and load every weight into it, ready for inference."""
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
-        description = json.loads(bytes(dict(state)["description"].tolist()))
+        description = description_of(dict(state))
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError, ValueError) as error:
         raise Refusal(f"{path}: not a nexdenoise weights file. Give the model.pt that training wrote.") from error
     if description["format"] > WEIGHTS_FORMAT or description["network"] not in NETWORKS:
@@ -42,6 +44,11 @@ def load_network(path: str | Path, device: str | torch.device = "cpu") -> Denois
     if not all(weight.isfinite().all() for weight in state.values()):
         raise Refusal(f"{path}: some weights are not finite, so training had diverged. Use other weights.")
     return place(network, device).eval()
+
+
+def description_of(state: Mapping[str, torch.Tensor]) -> dict[str, Any]:
+    """The format, the network's class and its arguments."""
+    return json.loads(bytes(state["description"].tolist()))
 
 
 def place(network: DenoisingNetwork, device: str | torch.device) -> DenoisingNetwork:

@@ -22,6 +22,7 @@ from nexdenoise.training import ranks
 from nexdenoise.training.datasets import Item, Step
 from nexdenoise.training.splits import fingerprint
 
+CHECKPOINT = "checkpoint.pt"
 _log = logging.getLogger(__name__)
 
 
@@ -93,7 +94,7 @@ class Checkpoints:
         initial_weights: str | None = None,
         every_seconds: float = 60.0,
     ) -> None:
-        self.checkpoint, self.best = Path(folder, "checkpoint.pt"), Path(folder, "model.pt")
+        self.checkpoint, self.best = Path(folder, CHECKPOINT), Path(folder, "model.pt")
         if self.best.exists() and not self.checkpoint.exists():
             raise Refusal(f"{self.best}: exists, and no checkpoint says how to go on. Choose another --output_dir.")
         self.network, self.evaluator, self.initial_weights = network, evaluator, initial_weights
