@@ -227,6 +227,18 @@ def test_jobs_listen_on_loopback_only_and_ctrl_c_leaves_nothing_behind(tmp_path)
     assert hidden_files() == []
 
 
+def test_local_workers_take_work_only_from_who_has_the_key_of_the_run():
+    from nexdenoise.batch.cluster.local import local_cluster
+
+    with local_cluster(1) as client:
+        assert client.submit(abs, -1).result() == 1
+        address, stranger = client.scheduler.address, distributed.Security.temporary()
+        stranger.tls_ca_file = client.security.tls_ca_file  # it trusts the scheduler, but has a key of its own
+        for place, security in ((address.replace("tls:", "tcp:"), None), (address, stranger)):
+            with pytest.raises((OSError, distributed.comm.CommClosedError)):
+                distributed.Client(place, security=security, timeout=1, set_as_default=False)
+
+
 @pytest.mark.parametrize(("jobs", "gibibytes", "threads"), [(2, 64, [4, 4]), (9, 64, [2] * 4), (4, 7, [2] * 3)])
 def test_workers_are_as_many_as_scans_and_memory_allow_and_share_the_threads(monkeypatch, jobs, gibibytes, threads):
     from nexdenoise.batch.cluster.local import plan_workers
@@ -249,8 +261,8 @@ def test_with_room_for_one_worker_the_run_is_a_plain_one_and_says_so(monkeypatch
 @pytest.mark.parametrize(
     ("options", "status", "cause"),
     [
-        ("--jobs 2", 1, "--jobs needs Dask. Install it with: pip install distributed"),
-        ("--scheduler ADDRESS", 1, "--scheduler needs Dask"),
+        ("--jobs 2", 1, "--jobs needs the extra `cluster`. Install it with: pip install distributed"),
+        ("--scheduler ADDRESS", 1, "--scheduler needs the extra"),
         ("--jobs 0", 2, "positive whole number"),
         ("--jobs 2 --scheduler ADDRESS", 2, "not allowed with"),
     ],

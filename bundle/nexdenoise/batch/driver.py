@@ -101,9 +101,11 @@ def _check_workers(denoiser: "Pipeline | Options", jobs: int, scheduler: str | N
         raise Refusal(f"--jobs is {jobs}. Give 1 or more, or --scheduler in its place.")
     if not isinstance(denoiser, Options):
         raise Refusal("workers load their own pipeline. Give Options in place of a Pipeline.")
-    if not importlib.util.find_spec("distributed"):
-        option = "--jobs" if scheduler is None else "--scheduler"
-        raise Refusal(f"{option} needs Dask. Install it with: pip install distributed")
+    option, needed = (
+        ("--jobs", ["distributed", "cryptography"]) if scheduler is None else ("--scheduler", ["distributed"])
+    )
+    if missing := [name for name in needed if not importlib.util.find_spec(name)]:
+        raise Refusal(f"{option} needs the extra `cluster`. Install it with: pip install {' '.join(missing)}")
 
 
 def _on_workers(

@@ -75,6 +75,7 @@ def _start(count: int, stack: ExitStack) -> LocalCluster:
         n_workers=count,
         threads_per_worker=1,
         host="127.0.0.1",
+        security=True,  # a key for this run alone, or any user of the machine could run code on the workers
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         memory_limit=0,  # Dask would kill a worker whose scan takes more than an equal share
