@@ -130,3 +130,12 @@ def test_any_number_of_repeats_is_combined(tmp_path, monkeypatch, part, count):
     assert np.median(nib.load("sigma.nii").get_fdata()) == pytest.approx(0.08 / count**0.5, rel=0.07)
     recorded = json.loads((tmp_path / "b.json").read_text())["repeats"]
     assert [repeat["number"] for repeat in recorded if repeat["motion_mm"] > 1] == [count]
+
+
+@pytest.mark.parametrize(("repeat", "height"), [(1, 30), (1, 1000), (0, 300)])
+def test_a_hot_voxel_neither_hides_the_motion_nor_rings(repeat, height):
+    clean = knee((36, 36, 28))
+    noisy = np.abs(acquire_each([clean, moved(clean, (0, 0, 2), (0.5, 0.4, 0))]))
+    expected = denoise(noisy)
+    noisy[17, 15, 13, repeat] = height
+    assert np.abs(denoise(noisy) - expected).max() < 3 * 0.05

@@ -30,6 +30,18 @@ def test_coils_are_counted_and_their_floor_goes(spacing):
     assert (image - CLEAN)[CLEAN > 0.1].mean() == pytest.approx(0, abs=0.01)
 
 
+def test_a_phase_in_every_slice_does_not_darken_the_tissue():
+    phase = np.broadcast_to(np.random.default_rng(0).uniform(0, 6.3, CLEAN.shape[2]), CLEAN.shape)
+    image, _ = resampled(acquire(CLEAN, 2, 0.05, phase), 0.5)
+    assert image[CLEAN > 0.1].mean() == pytest.approx(CLEAN[CLEAN > 0.1].mean(), rel=0.01)
+
+
+def test_the_edge_of_a_mask_does_not_ring():
+    inside = np.linalg.norm(np.indices(CLEAN.shape).T - (20, 20, 16), axis=-1).T < 12
+    noisy = np.abs(acquire(CLEAN, 2, 0.01)) * inside[..., None]
+    assert gain_db(noisy.mean(-1), resampled(noisy, 0.8)[0], CLEAN * inside) > 0
+
+
 def test_sigma_that_is_given_overrules():
     noisy = np.abs(acquire(CLEAN, 1, 0.05))
     image, findings = resampled(noisy, 0.8, sigma=0.005)

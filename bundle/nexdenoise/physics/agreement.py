@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nexdenoise.physics.complex_parts import TINY
+from nexdenoise.physics.complex_parts import TINY, power
 from nexdenoise.physics.filters import Widths, blur, blur_halved, halve, sample, unhalve
 from nexdenoise.physics.noise import MEDIAN_OF_NORMAL, rough_sigma
 from nexdenoise.physics.slabs import voxelwise
@@ -33,6 +33,7 @@ _FEWEST_PULSATING, _MOST_PULSATING = 4, 0.1  # slices, and a share of the tissue
 _FRINGE = 0.03  # of a blurred region: what lies around it differs too, if less
 _FLOOR = 1.5  # of a magnitude in air, over its own scatter and that of a quieter one
 _SPIKE = 1.5  # times the brightest voxel of the other repeat
+_HUGE_SPIKE = 5.0  # times the bright end
 _MOST_OF_A_SLICE, _MOST_SLICES = 0.45, 0.35  # shares of the tissue
 _SMALLEST_SLICE, _SMALLEST_SHARE = 50, 0.15  # of tissue: in voxels, and of the fullest slice's
 _DECISIVE = 0.1  # of its neighbours' power: how much further from it a slice must lie than the other repeat's
@@ -96,7 +97,7 @@ class Agreement:
             blur(volume, (0.7, 0.7, 0), usable) - blur(volume, (2, 2, 0), usable) for volume in (one, other)
         )
         powers = ((first - second).square_(), first.square_().add_(second.square_()))
-        unshared, whole = (blur_halved(halve(power.mul_(usable)), self.surroundings) for power in powers)
+        unshared, whole = (blur_halved(halve(part.mul_(usable)), self.surroundings) for part in powers)
         return unshared / (whole + TINY)
 
     def _stands_out(self, scale: Scale, difference: Tensor, level: Tensor, noise: Tensor) -> Tensor:
@@ -145,6 +146,13 @@ def consensus(magnitudes: Tensor, usable: Tensor) -> Tensor:
         return earliest.clamp(lower, upper).where(count > 0, 0)[0]
 
     return voxelwise(median, magnitudes, usable)
+
+
+def without_spikes(repeats: Tensor) -> Tensor:
+    """False where one repeat far exceeds both the bright end, which is 1, and every voxel of the others."""
+    peaks = torch.stack([voxelwise(power, repeat).max() for repeat in repeats])
+    limit = max(_HUGE_SPIKE**2, _SPIKE**2 * float(peaks.topk(2).values[1]))
+    return voxelwise(lambda slab: power(slab) <= limit, repeats) if peaks.max() > limit else peaks.new_ones(()).bool()
 
 
 def measured_voxels(repeats: Tensor) -> Tensor:

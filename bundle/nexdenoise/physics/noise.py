@@ -56,6 +56,13 @@ class NoiseModel:
     def count(self) -> int:
         return len(self.weights)
 
+    @property
+    def power_of_air(self) -> Tensor:
+        """The mean square of the average where there is no signal. Averaging magnitudes does not lower it."""
+        if self.floor is not None:
+            return 2 * self.floor.coils * self.floor.sigma.square()
+        return 2 * self.sigma.square() * torch.as_tensor(self.magnitudes, device=self.sigma.device).clamp_min(1)
+
     def of_average(self, signal: Tensor, inside: Tensor | None) -> Tensor:
         """σ of one complex component of the repeats' plain average, given the denoised magnitude."""
         measured = self.sigma.square() * sum(1 / weight for weight in self.weights) / self.count**2

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from nexdenoise.physics.complex_parts import TINY, modulus, power
-from nexdenoise.physics.filters import apply_separable, blur
+from nexdenoise.physics.filters import apply_separable, blur, sample
 from nexdenoise.physics.tissue import brightest_box, tissue_of
 
 _SHORTEST_AXIS, _SMALLEST_GRID = 24, 12
@@ -19,8 +19,8 @@ _NARROWEST, _WIDEST = 0.2, 0.85  # of the grid's band; a smaller change is not w
 _INSIDE, _EDGE, _STATED_EDGE = 0.8, 12.0, 4.0
 _SHARP_STEP, _FLAT = 2.5, 1.6  # ratios of power over two lines
 _PLATEAU = 12.0  # the most that power falls from 0.4 to 0.8 of an edge
-# Noise beyond the band, in σ. Taking the magnitude spreads up to 0.5 there, and half its power at this SNR.
-_STRAY_IN_AIR, _HALVING_SNR, _STRAY_ANYWHERE = 0.75, 2.0, 0.2
+# Noise beyond the band, in σ². A magnitude spreads up to 0.25 there, in air; rounding and soft windows, anywhere.
+_STRAY_IN_AIR, _STRAY_ANYWHERE = 0.56, (0.04, 0.3)
 
 
 def acquired_shape(image: Tensor, stated: Sequence[int | None] = (None, None, None)) -> tuple[int, ...]:
@@ -126,8 +126,11 @@ def map_on_grid(volume: Tensor, shape: Sequence[int]) -> Tensor:
     return volume
 
 
-def more_than_noise(missed: Tensor, sigma: Tensor, signal: Tensor) -> Tensor:
-    """Of what the acquired grid misses of an image, the part that must be kept so that a wrong band does not blur."""
-    variance = sigma.square()
-    stray = (_STRAY_IN_AIR**2 / (1 + power(signal) / (_HALVING_SNR**2 * variance)) + _STRAY_ANYWHERE**2) * variance
-    return missed.mul_(functional.relu(1 - stray / blur(power(missed), 1.0).add_(TINY)))
+def more_than_noise(missed: Tensor, sigma: Tensor, over_air: Tensor) -> Tensor:
+    """Of what the acquired grid misses of an image, the part that must be kept so that a wrong band does not blur.
+
+    `over_air` is the power of the signal over that of air.
+    """
+    strength = blur(power(missed), 1.0).div_(sigma.square()).add_(TINY)
+    anywhere = (2 * sample(strength).quantile(0.1)).clamp(*_STRAY_ANYWHERE)
+    return missed.mul_(functional.relu(1 - (_STRAY_IN_AIR / (1 + over_air / 2) + anywhere) / strength))

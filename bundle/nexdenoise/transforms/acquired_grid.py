@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from nexdenoise.physics.complex_parts import modulus
+from nexdenoise.physics.complex_parts import modulus, power
 from nexdenoise.physics.filters import blur
 from nexdenoise.physics.noise import NoiseModel
 from nexdenoise.physics.spectrum import map_on_grid, more_than_noise, on_grid
@@ -45,7 +45,7 @@ def to_scans_grid(image: Tensor, average: Tensor, noise: NoiseModel, measured: T
     if is_magnitude:
         seen, average = modulus(seen), modulus(average)
     seen, image = (on_grid(one, average.shape, inside) for one in (seen, image))
-    image += more_than_noise(average - seen, noise.sigma, image)
+    image += more_than_noise(average - seen, noise.sigma, power(image) / noise.power_of_air)
     return image.abs_() if is_magnitude else image
 
 

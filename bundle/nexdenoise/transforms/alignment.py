@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nexdenoise.errors import Refusal
 from nexdenoise.findings import RepeatChange
-from nexdenoise.physics.agreement import Agreement, consensus, measured_voxels
+from nexdenoise.physics.agreement import Agreement, consensus, measured_voxels, without_spikes
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import blur
 from nexdenoise.physics.noise import Coverage, trusted_mean
@@ -64,6 +64,7 @@ class _Alignment:
 
     def __init__(self, scan: Repeats) -> None:
         self.scan, self.values, self.trusted = scan, scan.values.clone(), measured_voxels(scan.values)
+        self.trusted &= without_spikes(scan.values)  # they would mislead the registration, and ring when moved
         self.offset = -float(scan.values.min()) if scan.is_signed else 0.0
 
     def magnitude(self, index: int) -> Tensor:

@@ -84,8 +84,8 @@ class ToWorkingFrame(Transform):
             largest = _largest_part(values.masked_fill_(invalid, 0))
         if largest > _WIDEST_RANGE * scale:
             raise Refusal(
-                f"its largest value, {largest:.3g}, is over {_WIDEST_RANGE:,} times its bright tissue, and would spoil "
-                "the voxels around it. Set such values to NaN."
+                f"its largest value, {largest:.3g}, is over {_WIDEST_RANGE:,} times its 99th percentile, and would "
+                "spoil the voxels around it. Set such values to NaN; if they are a small object, crop the scan to it."
             )
         values.mul_(1 / scale)
         measured = voxelwise(lambda slab: functools.reduce(torch.logical_or, slab != 0), values)

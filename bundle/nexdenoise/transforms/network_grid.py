@@ -39,7 +39,8 @@ def to_networks_grid(acquired: Combined, scan: Repeats, resample: Callable[[Data
 
 def from_networks_grid(image: Tensor, acquired: Combined) -> Tensor:
     """Detail too fine for the network's grid never reached it, and stays as it was measured."""
-    is_magnitude = not (image.is_complex() or acquired.noise.is_signed)
-    mean = modulus(acquired.mean) if is_magnitude else acquired.mean
-    image = mean + resize(image - resize(mean, image.shape), mean.shape)
-    return image.clamp_min_(0) if is_magnitude else image
+    mean, seen = acquired.mean, resize(acquired.mean, image.shape)
+    if image.is_complex() or acquired.noise.is_signed:
+        return mean + resize(image - seen, mean.shape)
+    # What cancelled or rang in the resampling is then no part of the correction.
+    return modulus(mean).add_(resize(image - modulus(seen), mean.shape)).clamp_min_(0)
