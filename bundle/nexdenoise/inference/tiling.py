@@ -87,7 +87,7 @@ class HaloInferer(SlidingWindowInferer):
     def __init__(
         self,
         roi_size: Sequence[int] | int = -1,
-        gibibytes: float = 1.0,
+        gibibytes: float = 1.1,
         reduced_precision: bool = True,
         sw_batch_size: int = 1,
         sw_device: torch.device | str | None = None,

@@ -12,13 +12,12 @@ _TOLERANCES = (0.25, 0.7)
 
 
 def _bin_kernels() -> Tensor:
-    """From a histogram's counts and sums to, for each tolerance and bin: similar voxels' count, sum and offset."""
+    """From a histogram to, for each tolerance and bin: the sum over similar voxels, plain and times their offset."""
     bins = torch.arange(_BINS)
     offset = ((bins[:, None] - bins + _BINS // 2) % _BINS - _BINS // 2) * _BIN_WIDTH
     near = torch.cat([torch.exp(-0.5 * (offset / tolerance) ** 2) for tolerance in _TOLERANCES], 1)
     near *= near > 1e-6  # denormal numbers would make the product 30 times as slow on some CPUs
-    none = torch.zeros_like(near)
-    return torch.cat([torch.cat([near, none, near * offset.repeat(1, 2)], 1), torch.cat([none, near, none], 1)])
+    return torch.stack([near, near * offset.repeat(1, 2)])
 
 
 def _add_neighbours(cells: Tensor) -> Tensor:
@@ -28,10 +27,19 @@ def _add_neighbours(cells: Tensor) -> Tensor:
     return torch.add(padded[:, :, :, 1:-1], padded[:, :, :, :-2] + padded[:, :, :, 2:], alpha=0.5)
 
 
-def _look_up(table: Tensor, below: Tensor, above: Tensor, share: Tensor) -> Tensor:
-    """Interpolate each cell's (rows, bins) at the brightness of each of its voxels."""
-    low, high = [table.gather(5, bins.unsqueeze(4).expand_as(table)) for bins in (below, above)]
-    return torch.lerp(low, high, share.unsqueeze(4).to(table.dtype))
+def _histograms(values: Tensor, below: Tensor, above: Tensor, share: Tensor) -> Tensor:
+    """The sums of `values` by brightness, over each cell and its neighbours."""
+    upper = values * share
+    return _add_neighbours(
+        torch.zeros_like(values).scatter_add_(4, below, values - upper).scatter_add_(4, above, upper)
+    )
+
+
+def _look_up(tables: Tensor, below: Tensor, above: Tensor, share: Tensor) -> Tensor:
+    """Interpolate each cell's table for each tolerance at the brightness of each of its voxels."""
+    tables = tables.unflatten(4, (2, -1))
+    low, high = [tables.gather(5, bins.unsqueeze(4).expand_as(tables)) for bins in (below, above)]
+    return low.lerp_(high, share.unsqueeze(4).to(tables.dtype))
 
 
 class SimilarVoxels(nn.Module):
@@ -53,26 +61,21 @@ class SimilarVoxels(nn.Module):
 
     def forward(self, estimate: Tensor, removed: Tensor, measured: Tensor, features: Tensor) -> Tensor:
         """What to add to `estimate`, from which `removed` was taken as noise. All are in σ and in 2³ blocks."""
-        count, moves = self._pool(to_cells(estimate), to_cells(removed), to_cells(measured))
-        pooled = to_blocks(torch.cat([4 * moves, count.log() / 2 - 1.5], 4))
+        pooled = to_blocks(torch.cat(self._pool(to_cells(estimate), to_cells(removed), to_cells(measured)), 4))
         gates = self.gates(functional.leaky_relu_(self.read_pooled(pooled).add_(self.read_features(features)), 0.1))
-        first, second, third, fourth = ((gates + 0.25) * pooled[:, :32]).chunk(4, 1)
+        first, second, third, fourth = (gates.add_(0.25) * pooled[:, :32]).chunk(4, 1)
         return (first + second + third + fourth) / 4
 
-    def _pool(self, estimate: Tensor, removed: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
-        """For each tolerance: the count of similar voxels; and their mean `removed`, then their mean offset."""
+    def _pool(self, estimate: Tensor, removed: Tensor, measured: Tensor) -> list[Tensor]:
+        """For each tolerance, scaled to about 1: similar voxels' mean `removed`, their mean offset and their count."""
         position = estimate / self.bin_width
-        floor = position.floor()
-        share = position - floor
-        below = floor.long() & (self.bins - 1)  # a valid bin even for a NaN, which then shows in the result
-        above = (below + 1) & (self.bins - 1)
-        histograms = []
-        for value in (measured, measured * removed):
-            upper = value * share
-            histogram = torch.zeros_like(value).scatter_add_(4, below, value - upper)
-            histograms.append(histogram.scatter_add_(4, above, upper))
-        tables = (_add_neighbours(torch.cat(histograms, 4)) @ self.kernels).unflatten(4, (6, self.bins))
-        count, total, offset = [_look_up(table, below, above, share) for table in tables.chunk(3, 4)]
-        count = count + 1
-        others = total - removed.unsqueeze(4).to(total.dtype)  # a voxel's own noise says nothing new
-        return count, torch.cat([others / count, offset / count], 4)
+        below = position.floor().long() & (self.bins - 1)  # a valid bin even for a NaN, which then shows in the result
+        above, share = (below + 1) & (self.bins - 1), position - position.floor()
+        del position
+        total = _look_up(_histograms(measured * removed, below, above, share) @ self.kernels[0], below, above, share)
+        counts = _histograms(measured, below, above, share)
+        count, offset = [_look_up(counts @ kernel, below, above, share) for kernel in self.kernels.unbind(0)]
+        del counts, below, above, share
+        total.sub_(removed.unsqueeze(4).to(total.dtype))  # a voxel's own noise says nothing new
+        count.add_(1)
+        return [(total / count).mul_(4), (offset / count).mul_(4), count.log().div_(2).sub_(1.5)]

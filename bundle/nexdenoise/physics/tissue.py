@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from torch import Tensor
 
 from nexdenoise.physics.filters import average_to, blur, sample
@@ -20,7 +21,7 @@ def bright_end(values: Tensor) -> float:
     moduli = moduli[moduli.isfinite() & (moduli > 0)]
     if len(moduli) == 0:  # the sample can miss a tiny object
         moduli = sample(values[values.isfinite() & (values != 0)].abs()[None, None])
-    return float(moduli.quantile(_BRIGHT_END)) if len(moduli) else 1.0
+    return float(np.quantile(moduli.cpu().numpy(), _BRIGHT_END)) if len(moduli) else 1.0  # torch's would sort
 
 
 def is_masked(zeros: Tensor) -> Tensor:
@@ -31,14 +32,14 @@ def is_masked(zeros: Tensor) -> Tensor:
 
 def tissue_of(smooth: Tensor) -> Tensor:
     """Where a blurred magnitude is well above its darkest parts. An image with no air is all tissue."""
-    values = sample(smooth, 100_000)
+    values = sample(smooth, 100_000).contiguous()
     threshold = (values.mean() + values.max()) / 4
     for _ in range(8):  # Ridler and Calvard's iteration
         bright = values >= threshold
-        if bright.all() or not bright.any():
+        if not 0 < (count := bright.count_nonzero()) < len(values):
             return smooth > 0
-        dark = values[~bright].mean()
-        threshold = (values[bright].mean() + dark) / 2
+        dark = (values * ~bright).sum() / (len(values) - count)
+        threshold = ((values * bright).sum() / count + dark) / 2
     return smooth > threshold.lerp(dark.minimum(threshold / 2), _DIMMEST)
 
 
