@@ -5,6 +5,7 @@ import random
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,12 +21,21 @@ STAGES = ("encoder", "coarse", "decoder")
 TRUTH_SHARE = 0.15  # of the target; the rest is the teacher's result, which gives far less noisy gradients
 _FITTED_BATCHES, _RIDGE = 24, 0.03
 _ERROR_FLOOR = 0.05  # σ², as in the training loss
+# Without many of these, the student leaves more of the floor in air.
+_AIRY_SHARE = 0.25
+_MAGNITUDES_WITH_AIR = {
+    "noise#empty_air_share": 0.7,
+    "noise#complex_repeats_share": 0.25,
+    "noise#single_share": 0.3,
+    "noise#signed_share": 0.1,
+    "random_cut#least_signal": [0, 0.02],
+}
 
 
-def simulate(teacher: nn.Module, dataset_dir: str | None, batches: int) -> list[Tensor]:
+def simulate(teacher: nn.Module, dataset_dir: str | None, batches: int, settings: dict[str, Any]) -> list[Tensor]:
     """Training's batches. Their channels are the input, the true correction, its weight and the teacher's result."""
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-        settings = {"steps_per_epoch": batches, "learner": "%learners#alone", "contrast#lesion_share": 0.6}
+        settings = settings | {"steps_per_epoch": batches, "learner": "%learners#alone", "contrast#lesion_share": 0.6}
         config = read_config("train", "train_default", dataset_dir=dataset_dir, output_dir=scratch, **settings)
         return [
             torch.cat([batch["image"], batch["label"], FastInferer(False)(batch["image"], teacher)], 1)
@@ -105,7 +115,7 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     parser.add_argument("--dataset_dir")
     parser.add_argument("--merge", nargs="+", choices=STAGES, default=STAGES[:2])
-    parser.add_argument("--batches", type=int, default=1200, help="simulated once, at 4 MB each, and reused flipped")
+    parser.add_argument("--batches", type=int, default=1600, help="simulated once, at 4 MB each, and reused flipped")
     parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--learning_rate", type=float, default=0.001)
     arguments = parser.parse_args()
@@ -115,7 +125,9 @@ def main() -> None:
         parser.error(f"{arguments.teacher} is no default model.")
     random.seed(0)
     torch.manual_seed(0)
-    batches = simulate(teacher, arguments.dataset_dir, arguments.batches)
+    airy = int(_AIRY_SHARE * arguments.batches)
+    batches = simulate(teacher, arguments.dataset_dir, arguments.batches - airy, {})
+    batches += simulate(teacher, arguments.dataset_dir, airy, _MAGNITUDES_WITH_AIR)
     student = prune(teacher, arguments.merge, batches)
     distil(student, batches, arguments.steps, arguments.learning_rate)
     save_weights(student, arguments.output)

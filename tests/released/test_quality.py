@@ -12,8 +12,8 @@ _ALLOWED_LOSS = 0.05  # dB; bfloat16 costs under 0.02
 @pytest.mark.parametrize(
     ("model", "repeats", "recorded"),
     [
-        ("default", NOISY, 14.55),
-        ("default", np.abs(NOISY), 15.37),
+        ("default", NOISY, 14.51),
+        ("default", np.abs(NOISY), 15.14),
         ("default", np.abs(NOISY[..., :1]), 15.03),
         ("paper", NOISY, 12.27),
     ],

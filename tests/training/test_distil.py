@@ -46,7 +46,7 @@ def test_training_brings_the_student_nearer_to_its_teacher():
 def test_the_script_writes_weights_that_open_and_keep_the_noise_estimator(teacher, tmp_path, monkeypatch):
     save_weights(teacher, tmp_path / "teacher.pt")
     files = [str(tmp_path / name) for name in ("teacher.pt", "student.pt")]
-    monkeypatch.setattr("sys.argv", ["distil.py", *files, "--merge", "coarse", "--batches", "1", "--steps", "1"])
+    monkeypatch.setattr("sys.argv", ["distil.py", *files, "--merge", "coarse", "--batches", "4", "--steps", "1"])
     script.main()
     student = load_network(files[1])
     assert [len(getattr(student, name)) for name in script.STAGES] == [2, 1, 2]
