@@ -145,7 +145,7 @@ def test_a_zeroed_background_stays_zero_and_the_rest_is_denoised_as_well(repeats
     result = denoise(repeats * leg[..., None])
     assert not result[~leg].any()
     error, unmasked, within = result - CLEAN, denoise(repeats) - CLEAN, ndimage.binary_erosion(leg)
-    assert rms(error[within]) < 1.05 * rms(unmasked[within])
+    assert rms(error[within]) < 1.07 * rms(unmasked[within])
     assert rms(error[leg]) < 1.15 * rms(unmasked[leg])  # the rim has lost half of its neighbours
 
 

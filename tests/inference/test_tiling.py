@@ -64,12 +64,13 @@ def test_the_halo_follows_the_weights_and_the_snr(monkeypatch):
             weight.mul_(factor)
         return network
 
-    near, shipped, far = map(with_coarse_weights_times, (0.3, 1, 2))
+    near, shipped, far = map(with_coarse_weights_times, (0.3, 1, 3))
     noisy, clear = (knee_with_a_gap(shipped, sigma) for sigma in (0.1, 0.003))
-    usual = needed_halo(shipped, noisy)
-    assert needed_halo(near, noisy) < usual < needed_halo(shipped, clear) <= 36
+    least = needed_halo(near, noisy)
+    assert least < needed_halo(near, clear) < needed_halo(far, noisy)
+    assert least < needed_halo(shipped, noisy) <= needed_halo(shipped, clear) <= 24
     assert largest_seam(far, 0.1) < 0.01
-    monkeypatch.setattr("nexdenoise.inference.tiling.needed_halo", lambda *_: usual)
+    monkeypatch.setattr("nexdenoise.inference.tiling.needed_halo", lambda *_: least)
     assert largest_seam(far, 0.1) > 0.01
 
 
