@@ -51,7 +51,9 @@ def reuse_memory() -> None:
     """Have glibc keep freed tensors for the next ones. Fresh pages cost a fault each, and a third of the time."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 2**27)  # larger ones go back at once, or the largest scans would fragment the heap
+        # Larger ones go back at once. An aligned tensor seldom fits the hole that its like has left, so the heap would
+        # grow by each of a window's features, which in bfloat16 lie just above this.
+        mallopt(_M_MMAP_THRESHOLD, 2**26)
         mallopt(_M_TRIM_THRESHOLD, 2**29)
 
 
