@@ -19,9 +19,6 @@ import nibabel as nib
 import numpy as np
 import torch
 
-from nexdenoise.batch import denoise_files
-from nexdenoise.cli.startup import reuse_memory
-from nexdenoise.inference import load_pipeline
 from nexdenoise.physics import simulate
 from nexdenoise.physics.filters import resize
 from nexdenoise.physics.phantoms import knee_phantom
@@ -31,6 +28,11 @@ SIGMA = 0.1
 _MEASURE = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+# In a process of its own, since the command sets up the allocator before torch is imported.
+_AFTER_START_UP = (
+    "import gc, statistics, sys, timeit; from nexdenoise.cli import main, startup; startup.import_inference();"
+    "print(statistics.median(timeit.repeat(lambda: main(sys.argv[2:]), gc.enable, repeat=int(sys.argv[1]), number=1)))"
 )
 
 
@@ -55,15 +57,14 @@ def median_seconds(work: Callable[[], object], runs: int) -> float:
 
 def time_ours(source: Path, model: str, device: str | None, runs: int) -> dict[str, float]:
     output, peaks = source.with_name("denoised.nii"), []
-    command = [sys.executable, "-m", "nexdenoise", "denoise", str(source), "--output", str(output), "--overwrite"]
-    command += ["--model", model, *(["--device", device] if device else [])]
+    arguments = ["denoise", str(source), "--output", str(output), "--overwrite", "--model", model]
+    arguments += ["--device", device] if device else []
+    command = [sys.executable, "-m", "nexdenoise", *arguments]
     whole = median_seconds(
         lambda: peaks.append(int(subprocess.check_output([sys.executable, "-c", _MEASURE, *command]))), runs
     )
     print(f"nexdenoise {model}: peak memory {max(peaks) / (2**30 if sys.platform == 'darwin' else 2**20):.2f} GiB")
-    reuse_memory()  # as the command does
-    pipeline = load_pipeline(model, device)
-    warm = median_seconds(lambda: denoise_files([source], output, pipeline, overwrite=True), runs)
+    warm = float(subprocess.check_output([sys.executable, "-c", _AFTER_START_UP, str(runs), *arguments]).split()[-1])
     return {f"nexdenoise {model}, whole command": whole, f"nexdenoise {model}, without start-up": warm}
 
 
