@@ -91,7 +91,7 @@ def time_peers(average: np.ndarray) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", type=int, nargs=3, default=[168, 168, 168])
-    parser.add_argument("--models", nargs="+", default=["default", "paper"])
+    parser.add_argument("--models", nargs="+", default=["default", "large", "paper"])
     parser.add_argument("--device")
     parser.add_argument("--runs", type=int, default=3, help="the median of this many is reported")
     parser.add_argument("--no-peers", action="store_true")

@@ -50,7 +50,7 @@ def check(scan: Scan, model: str, device: torch.device, runs: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", type=int, nargs=3, default=[168, 168, 168])
-    parser.add_argument("--models", nargs="+", default=["default", "paper"])
+    parser.add_argument("--models", nargs="+", default=["default", "large", "paper"])
     parser.add_argument("--device", default="cuda", help="such as cuda:1")
     parser.add_argument("--runs", type=int, default=5, help="the median of this many is reported")
     arguments = parser.parse_args()

@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--dataset_dir", help="clean scans, split as for training (default: knee phantoms)")
     parser.add_argument("--split", default="test")
     parser.add_argument("--draws", type=int, default=2, help="sets of lesions for each scan")
-    parser.add_argument("--models", nargs="+", default=["default", "paper"])
+    parser.add_argument("--models", nargs="+", default=["default", "large", "paper"])
     arguments = parser.parse_args()
     trial, count = LesionTrial(methods(arguments.models), SIGMA), 0
     with simulate.seeded(0):

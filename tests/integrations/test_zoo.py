@@ -128,7 +128,7 @@ def test_load_returns_the_trained_network_of_the_file(model, workflow_type, monk
     file = {"model_file": f"models/{SHIPPED[model]}", "workflow_type": workflow_type, "device": "cpu"}
     loaded = load(BUNDLE_ROOT.name, bundle_dir=BUNDLE_ROOT.parent, **file)
     trained = load_network(find_weights(model))
-    image = torch.randn(1, {"default": 5, "paper": 4}[model], 8, 8, 8)
+    image = torch.randn(1, {"default": 5, "large": 5, "paper": 4}[model], 8, 8, 8)
     torch.testing.assert_close(loaded(image), trained(image), rtol=0, atol=0)
 
 

@@ -54,7 +54,7 @@ def test_a_file_name_is_never_run_as_config(tmp_path, monkeypatch):
     assert load_pipeline("$1 @x.pt").network.repeats == 2
 
 
-@pytest.mark.parametrize("model", ["default", "paper"])
+@pytest.mark.parametrize("model", ["default", "large", "paper"])
 def test_each_shipped_model_has_its_record(model):
     weights = find_weights(model)
     record = json.loads(weights.with_suffix(".json").read_text())

@@ -26,7 +26,7 @@ def make_parser() -> argparse.ArgumentParser:
     denoise = _add_command(commands, "denoise", "denoise one scan, or every scan in a folder")
     add = denoise.add_argument
     add("--output", type=_path, required=True, metavar="PATH", help="a .nii, .nii.gz, .nrrd or .mha file, or a folder")
-    add("--model", metavar="NAME_OR_FILE", help="'paper' or your own weights (default: the best shipped model)")
+    add("--model", metavar="NAME_OR_FILE", help="'large' (better, slower on a CPU), 'paper' or your own weights")
     add("--complex", action="store_true", dest="complex_output", help="write complex64 NIfTI, not the magnitude")
     add("--strength", type=_strength, default=1.0, metavar="S", help="0 is the aligned average, 1 (default) denoised")
     add("--sigma", type=_sigma, metavar="VALUE_OR_FILE", help="of one component of one repeat (default: estimated)")
@@ -51,7 +51,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = finetune.add_argument
     add("--output", type=_path, required=True, metavar="FILE", help="the .pt file to write, for denoise --model")
     add("--minutes", type=_minutes, default=10.0, metavar="M", help="the time to spend in all (default: 10)")
-    add("--model", metavar="START", help="the weights to start from (default: the best shipped model)")
+    add("--model", metavar="START", help="'large' or your own weights (default: the default model)")
     add("--device", metavar="D", help=_DEVICE_HELP)
     add("--overwrite", action="store_true", help="replace an existing --output")
     _add_input_arguments(finetune)

@@ -51,7 +51,7 @@ def denoise(
         repeats: an array, a tensor or a nibabel image of (x, y, z, repeat) or (x, y, z); a MetaTensor of
             (repeat, x, y, z); the path of a file or folder; or a list of volumes or paths. Complex or real.
         spacing: the voxel size in millimetres. By default the input's own, or 1 mm.
-        model: "paper" or a weights file. By default, the best shipped model.
+        model: "large", "paper" or a weights file. By default, the small shipped model, on every device.
         strength: from 0, the aligned average, to 1, fully denoised.
         complex_output: return complex64 and not the magnitude.
         each: denoise every volume on its own, and return them all.

@@ -14,7 +14,7 @@ from nexdenoise.networks import NETWORKS, DenoisingNetwork
 from nexdenoise.networks.base import WEIGHTS_FORMAT
 from nexdenoise.resources import BUNDLE_ROOT
 
-SHIPPED = {"default": "model.pt", "paper": "paper.pt"}
+SHIPPED = {"default": "model.pt", "large": "large.pt", "paper": "paper.pt"}
 
 
 def find_weights(model: str | Path | None, bundle_root: str | Path = BUNDLE_ROOT) -> Path:
