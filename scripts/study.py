@@ -26,6 +26,7 @@ def main() -> None:
         "--steps", nargs="+", type=positive, default=[500], help="for each network; or one for each arm"
     )
     parser.add_argument("--recipe", choices=RECIPES, default="short", help="paper needs a GPU and far more steps")
+    parser.add_argument("--weights", type=Path, help="score the five networks in this folder, and train none")
     parser.add_argument("--also_test", type=Path, help="a file or folder with more real repeats to score")
     parser.add_argument("--crop_size", type=positive, default=168, help="of the test scans")
     for option in ("batch_size", "patch_size", "width"):
@@ -38,7 +39,10 @@ def main() -> None:
         parser.error("name each arm once, and give --steps one number, or one for each arm")
     if (given.patch_size or 4) < 4:
         parser.error("--patch_size must be at least 4")
-    shared = {key: getattr(given, key) for key in ("recipe", "crop_size", "batch_size", "patch_size", "width", "seed")}
+    if given.weights and len(given.arms) > 1:
+        parser.error("--weights are those of one arm. Name it, as in --arms synthetic")
+    keys = ("recipe", "crop_size", "batch_size", "patch_size", "width", "seed", "weights")
+    shared = {key: getattr(given, key) for key in keys}
     arms = [
         Arm(name, given.dataset_dir, given.output_dir / name, count, **shared)
         for name, count in zip(given.arms, steps, strict=True)

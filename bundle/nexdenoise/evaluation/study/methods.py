@@ -19,7 +19,7 @@ from nexdenoise.scan import Scan
 
 AVERAGE = "Average"
 BLIND_BM4D = "BM4D, blind"
-SHIPPED = {"Shipped `paper`": "paper", "Shipped default": "default"}
+SHIPPED = {"Shipped `paper`": "paper", "Shipped default": "default", "Shipped `large`": "large"}
 _log = logging.getLogger(__name__)
 
 
@@ -47,7 +47,7 @@ def all_methods(arm: Arm, device: torch.device) -> list[Method]:
         informed = f"BM4D, {'measured noise' if arm.on_repeats else 'true noise map'}"
         methods.append(Method(BLIND_BM4D, lambda case: bm4d.blind_bm4d(case.repeats.mean(0).abs())))
         methods.append(Method(informed, lambda case: bm4d.informed_bm4d(case.repeats, case.sigma, not arm.on_repeats)))
-    models: dict[str, str | Path] = {network: arm.run_folder(network) / "model.pt" for network in OVERLAYS}
+    models: dict[str, str | Path] = {network: arm.weights_of(network) for network in OVERLAYS}
     return methods + [_network(name, model, device) for name, model in (models | SHIPPED).items()]
 
 

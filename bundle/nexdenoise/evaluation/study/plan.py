@@ -13,6 +13,7 @@ from nexdenoise.errors import Refusal
 from nexdenoise.evaluation.study.code import code_digest
 from nexdenoise.inference.configs import read_config
 from nexdenoise.io import atomic_path, digest_of_files
+from nexdenoise.networks.weights import load_network
 from nexdenoise.training.datasets import Item
 from nexdenoise.training.memory import free_memory, largest_batch
 from nexdenoise.training.splits import SPLITS, list_scans
@@ -50,6 +51,7 @@ class Arm:
     patch_size: int | None = None
     width: int | None = None
     seed: int = 0
+    weights: Path | None = None  # a folder of trained networks, which are then scored without any training
 
     @property
     def on_repeats(self) -> bool:
@@ -79,10 +81,17 @@ class Arm:
         }
 
     def run_folder(self, network: str) -> Path:
-        return self.cache / "networks" / network.lower().replace(" ", "-")
+        return self.cache / "networks" / _file_name(network)
+
+    def weights_of(self, network: str) -> Path:
+        if self.weights is None:
+            return self.run_folder(network) / "model.pt"
+        return self.weights / f"{_file_name(network)}.pt"
 
     def check(self, device: torch.device, also_tested: list[Item]) -> None:
         """Refuse data or a batch that the arm cannot use, and a folder that holds results of other settings."""
+        if self.weights is not None:
+            self._check_given_weights()
         splits = {split: list_scans(self.dataset_dir, split) for split in SPLITS}
         if self.name == "real":
             check_repeats([item for items in splits.values() for item in items])
@@ -91,10 +100,18 @@ class Arm:
         for item, content in tested:
             if content in contents["train"] + contents["validation"]:
                 raise Refusal(f"{item['name']}: this scan is also in the train or validation split. Test on others.")
+        if self.weights is not None:
+            return
         self._check_memory(device)
         settings: dict[str, Any] = {"recipe": self.recipe, "crop_size": self.crop_size, "width": None, **self.schedule}
         settings["steps"] = settings.pop("epochs") * settings.pop("steps_per_epoch")
         self._record(settings | {f"{split} scans": digests for split, digests in contents.items()})
+
+    def _check_given_weights(self) -> None:
+        for file in map(self.weights_of, OVERLAYS):
+            if not file.is_file():
+                raise Refusal(f"{file}: no such file. --weights needs one for each of the five networks.")
+            load_network(file).check_input(INPUT_REPEATS, is_complex=True)
 
     def _check_memory(self, device: torch.device) -> None:
         wanted = self.schedule["batch_size"], self.schedule["patch_size"]
@@ -115,6 +132,10 @@ class Arm:
                 shutil.rmtree(simulated)
         with atomic_path(record) as partial:
             partial.write_text(json.dumps(settings, indent=2) + "\n")
+
+
+def _file_name(network: str) -> str:
+    return network.lower().replace(" ", "-")
 
 
 def _content(item: Item) -> str:

@@ -52,7 +52,8 @@ def run_study(arms: Sequence[Arm], device: torch.device, also_test: Path | None 
         _log.warning(bm4d.MISSING)
     pages = []
     for arm in arms:
-        train_networks(arm, device)
+        if arm.weights is None:
+            train_networks(arm, device)
         methods = all_methods(arm, device)
         for name, cases in tests[arm].items():
             folder, is_own = arm.folder / name, name == "results"
@@ -72,11 +73,15 @@ def _batch(arm: Arm) -> str:
 def _heading(arm: Arm, is_own: bool) -> str:
     title = ARMS[arm.name] if is_own else f"Real repeats from elsewhere, with the networks of the {arm.name} arm"
     width = f", and had {arm.width} filters a layer" if arm.width else ""
+    training = (
+        f"Each network took {arm.schedule['epochs'] * arm.schedule['steps_per_epoch']} steps of {_batch(arm)} with the "
+        f"{arm.recipe} recipe{width}."
+        if arm.weights is None
+        else "The networks' weights were given, and not trained in this run."
+    )
     paragraphs = [
         f"# {title}",
-        f"Each network took {arm.schedule['epochs'] * arm.schedule['steps_per_epoch']} steps of {_batch(arm)} with the "
-        f"{arm.recipe} recipe{width}. The shipped models had their own training. "
-        f"Test scans are cropped to {arm.crop_size}³.",
+        f"{training} The shipped models had their own training. Test scans are cropped to {arm.crop_size}³.",
         "EnsembleNet is an approximation: its depth and width are our choice. It and RicianNet reach 17 and 60 voxels, "
         "so small patches suit them less than the others, which reach 14. For every network, σ from the repeats' "
         "difference limits the correction to 5 σ, and guides the phase estimate of the short recipe.",
@@ -115,7 +120,7 @@ def _score(arm: Arm, methods: list[Method], cases: list[Case], folder: Path) -> 
 def _costs(arm: Arm, device: torch.device, folder: Path) -> str:
     rows = []
     for name in OVERLAYS:
-        network = load_network(arm.run_folder(name) / "model.pt", device)
+        network = load_network(arm.weights_of(name), device)
         assert isinstance(network, ComplexImageNet)
         times = time_costs(network, arm.schedule["batch_size"], arm.schedule["patch_size"])
         rows.append({"network": name, **count_costs(network), **times})
