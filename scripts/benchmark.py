@@ -19,9 +19,9 @@ import nibabel as nib
 import numpy as np
 import torch
 
-from nexdenoise.physics import simulate
 from nexdenoise.physics.filters import resize
-from nexdenoise.physics.phantoms import knee_phantom
+from nexdenoise.simulation import fields
+from nexdenoise.simulation.phantoms import knee_phantom
 
 SIGMA = 0.1
 # A child's peak memory starts from its parent's, so a small process in between starts the command.
@@ -38,10 +38,10 @@ _AFTER_START_UP = (
 
 def write_scan(shape: list[int], path: Path) -> np.ndarray:
     """Write two complex repeats of a knee phantom; return their average's magnitude, which the peers get."""
-    with simulate.seeded(0):
+    with fields.seeded(0):
         clean = resize(knee_phantom([min(size, 168) for size in shape]), shape).clamp_min(0)
-        phasor = torch.polar(torch.ones(()), simulate.smooth_field(shape, 48))
-        repeats = simulate.noisy_repeats(clean * phasor, SIGMA, torch.ones(2))
+        phasor = torch.polar(torch.ones(()), fields.smooth_field(shape, 48))
+        repeats = fields.noisy_repeats(clean * phasor, SIGMA, torch.ones(2))
     nib.save(nib.Nifti1Image(repeats.movedim(0, -1).numpy(), np.eye(4)), path)
     return repeats.mean(0).abs().numpy()
 

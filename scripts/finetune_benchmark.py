@@ -12,8 +12,8 @@ import torch
 
 from nexdenoise import denoise
 from nexdenoise.evaluation.anatomy import central_anatomy
-from nexdenoise.physics import simulate
 from nexdenoise.physics.image_quality import psnr
+from nexdenoise.simulation import fields
 from nexdenoise.training.splits import list_scans
 
 SIGMA = 0.1
@@ -22,13 +22,13 @@ KINDS = ("familiar", "streaks")
 
 def acquire(clean: torch.Tensor, kind: str) -> np.ndarray:
     """Familiar noise is white. Streaks add noise that is correlated along a diagonal, which training never has."""
-    noise = simulate.noisy_repeats(torch.zeros(clean.shape), SIGMA, torch.ones(2))
+    noise = fields.noisy_repeats(torch.zeros(clean.shape), SIGMA, torch.ones(2))
     if kind == "streaks":
-        other = simulate.noisy_repeats(torch.zeros(clean.shape), SIGMA, torch.ones(2))
+        other = fields.noisy_repeats(torch.zeros(clean.shape), SIGMA, torch.ones(2))
         streaks = torch.stack([other.roll((step, step), (1, 2)) for step in range(6)]).sum(0) / 6**0.5
         noise = 0.5 * noise + 0.75**0.5 * streaks
-    phasor = torch.polar(torch.ones(()), simulate.smooth_field(clean.shape, 40))
-    return ((clean + noise * simulate.random_noise_map(clean.shape)) * phasor).movedim(0, -1).numpy()
+    phasor = torch.polar(torch.ones(()), fields.smooth_field(clean.shape, 40))
+    return ((clean + noise * fields.random_noise_map(clean.shape)) * phasor).movedim(0, -1).numpy()
 
 
 def main() -> None:
@@ -42,7 +42,7 @@ def main() -> None:
     items = list_scans(arguments.dataset_dir, arguments.split)[-2:]
     own, other = (central_anatomy(item, 96**3) for item in items)
     for kind in arguments.kinds:
-        with simulate.seeded(0), tempfile.TemporaryDirectory() as folder:
+        with fields.seeded(0), tempfile.TemporaryDirectory() as folder:
             scans = [
                 np.abs(scan) if arguments.magnitude else scan for scan in (acquire(own, kind), acquire(other, kind))
             ]

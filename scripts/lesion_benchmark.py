@@ -12,8 +12,8 @@ from nexdenoise.evaluation.bm4d import MISSING, is_installed
 from nexdenoise.evaluation.lesions import CONTRASTS, FALSE_ALARMS, SHAPES, LesionTrial, Method, Tally
 from nexdenoise.evaluation.tables import markdown_table
 from nexdenoise.inference import load_pipeline
-from nexdenoise.physics import simulate
 from nexdenoise.scan import Scan
+from nexdenoise.simulation import fields
 from nexdenoise.training.splits import list_scans
 
 SIGMA = 0.06
@@ -63,10 +63,10 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=["default", "large", "paper"])
     arguments = parser.parse_args()
     trial, count = LesionTrial(methods(arguments.models), SIGMA), 0
-    with simulate.seeded(0):
+    with fields.seeded(0):
         for item in list_scans(arguments.dataset_dir, arguments.split):
             clean = central_anatomy(item, 72**3)
-            phasor = torch.polar(torch.ones(()), simulate.smooth_field(clean.shape, 32))
+            phasor = torch.polar(torch.ones(()), fields.smooth_field(clean.shape, 32))
             count += trial.add(clean.numpy(), phasor.numpy(), arguments.draws)
     print(f"{count} lesions\n")
     print_tables(trial.tallies)

@@ -17,8 +17,8 @@ from nexdenoise.evaluation import series_maps
 from nexdenoise.evaluation.anatomy import central_anatomy
 from nexdenoise.evaluation.tables import markdown_table
 from nexdenoise.inference import load_pipeline
-from nexdenoise.physics import simulate
 from nexdenoise.scan import Scan
+from nexdenoise.simulation import fields
 from nexdenoise.training.splits import list_scans
 
 _AIR = ((12, 12), (12, 12), (0, 0))  # voxels around the anatomy, as a scanner's field of view has
@@ -67,7 +67,7 @@ def main() -> None:
     for seed, item in enumerate(items[:: max(1, len(items) // arguments.scans)][: arguments.scans]):
         anatomy = np.pad(central_anatomy(item, arguments.voxels).numpy(), _AIR)
         for name in arguments.trials:
-            with simulate.seeded(seed):
+            with fields.seeded(seed):
                 trial = TRIALS[name](anatomy)
             for method in arguments.methods:
                 for measure, error in trial.errors(METHODS[method](trial.noisy)).items():

@@ -8,14 +8,14 @@ from scipy import ndimage, signal
 from scipy.spatial.transform import Rotation
 
 from nexdenoise.inference import load_pipeline
-from nexdenoise.physics import simulate
-from nexdenoise.physics.phantoms import knee_phantom
 from nexdenoise.scan import Scan
+from nexdenoise.simulation import fields
+from nexdenoise.simulation.phantoms import knee_phantom
 
 
 @cache
 def _knee(shape):
-    with simulate.seeded(1):
+    with fields.seeded(1):
         return knee_phantom(shape).numpy()
 
 
@@ -24,8 +24,8 @@ def knee(shape=(48, 48, 48)):
 
 
 def gentle_phase(shape):
-    with simulate.seeded(2):
-        return simulate.smooth_field(shape, 24).numpy()
+    with fields.seeded(2):
+        return fields.smooth_field(shape, 24).numpy()
 
 
 def acquire(clean, count=2, sigma=0.08, phase=None, seed=0):

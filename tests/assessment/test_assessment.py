@@ -11,10 +11,10 @@ from nexdenoise.assessment.gain import estimate_gain
 from nexdenoise.assessment.report.page import render_report
 from nexdenoise.assessment.risk import Risk, RiskProbe
 from nexdenoise.inference import load_pipeline
-from nexdenoise.physics import simulate
 from nexdenoise.physics.filters import blur, low_pass_matrix
-from nexdenoise.physics.rician import rician_mean, rician_variance
+from nexdenoise.physics.noise.rician import rician_mean, rician_variance
 from nexdenoise.scan import Scan
+from nexdenoise.simulation import fields
 
 CLEAN = knee((80, 80, 64)) + 0.1  # with less tissue, the gain of 5 repeats is too uncertain to be given
 
@@ -26,9 +26,9 @@ def pipeline():
 
 def simulated(count, cutoff=None):
     """Repeats in units of 1000, and the σ of their average."""
-    sigma, factors = 0.07 * simulate.random_noise_map(CLEAN.shape), torch.linspace(0.85, 1.15, count)
+    sigma, factors = 0.07 * fields.random_noise_map(CLEAN.shape), torch.linspace(0.85, 1.15, count)
     window = [cutoff and low_pass_matrix(size, cutoff, 0.3) for size in CLEAN.shape]
-    repeats = simulate.noisy_repeats(torch.from_numpy(CLEAN) * np.exp(1j), sigma, factors, window)
+    repeats = fields.noisy_repeats(torch.from_numpy(CLEAN) * np.exp(1j), sigma, factors, window)
     return 1000 * repeats.numpy(), 1000 * sigma.numpy() * float(factors.norm()) / count
 
 

@@ -125,7 +125,7 @@ def test_another_error_on_the_gpu_is_not_taken_for_a_lack_of_memory(simulated):
 SHORT_OF_MEMORY = """
 import resource, sys, psutil
 from nexdenoise.cli import main
-from nexdenoise.transforms import AlignRepeats
+from nexdenoise.steps import AlignRepeats
 
 align = AlignRepeats.__call__
 

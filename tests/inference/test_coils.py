@@ -7,7 +7,7 @@ from scipy import ndimage
 from nexdenoise import denoise
 from nexdenoise.errors import Refusal
 from nexdenoise.physics.air import find_air
-from nexdenoise.physics.rician import air_mean, rician_mean, snr_of_mean
+from nexdenoise.physics.noise.rician import air_mean, rician_mean, snr_of_mean
 
 CLEAN = np.pad(knee((56, 56, 16)), ((12, 12), (12, 12), (0, 0)))
 AIR, SIGMA = CLEAN == 0, 0.04 * np.exp(0.1 * gentle_phase(CLEAN.shape))

@@ -185,7 +185,7 @@ def test_an_extreme_voxel_is_refused_and_the_remedy_works(extreme, count, series
 
 @pytest.mark.parametrize("series", [False, True])
 def test_a_result_that_is_not_finite_is_refused(series, monkeypatch):
-    monkeypatch.setattr("nexdenoise.transforms.series.refitted", lambda volumes, *_: volumes * np.nan)
+    monkeypatch.setattr("nexdenoise.steps.series.refitted", lambda volumes, *_: volumes * np.nan)
     pipeline = load_pipeline(series=series)
     pipeline.network.head.bias.data.fill_(np.nan)
     with pytest.raises(Refusal, match="not finite"):

@@ -15,10 +15,10 @@ from nexdenoise import Refusal, denoise
 from nexdenoise.assessment.assess import assess
 from nexdenoise.cli import main
 from nexdenoise.inference import load_pipeline
-from nexdenoise.physics.registration import Motion
-from nexdenoise.physics.shears import undo_motion
+from nexdenoise.physics.repeats.registration import Motion
+from nexdenoise.physics.repeats.shears import undo_motion
 from nexdenoise.scan import Acquisition, Scan
-from nexdenoise.transforms import AlignRepeats, ToWorkingFrame
+from nexdenoise.steps import AlignRepeats, ToWorkingFrame
 
 CLEAN = ndimage.gaussian_filter(knee((56, 56, 48)), 0.6)
 MIDDLE = np.s_[14:-14, 14:-14, 12:-12]

@@ -7,10 +7,10 @@ from scans import acquire, as_tensor, knee
 from scipy import ndimage
 
 from nexdenoise import Refusal, denoise
-from nexdenoise.physics import simulate
 from nexdenoise.physics.filters import low_pass_matrix
 from nexdenoise.scan import Scan
-from nexdenoise.transforms import AlignRepeats, ToWorkingFrame
+from nexdenoise.simulation import fields
+from nexdenoise.steps import AlignRepeats, ToWorkingFrame
 
 CLEAN = knee((64, 64, 48))
 NOISY = acquire(CLEAN[:16, :16, :16])
@@ -96,8 +96,8 @@ def test_a_real_brain_and_its_mirror_image_are_refused(shared_data):
 def test_true_repeats_pass_with_unequal_correlated_noise_and_some_drift(sigma, cutoff, slices):
     clean = as_tensor(CLEAN[:, :, slices, None])[0]
     window = [cutoff and low_pass_matrix(size, cutoff, 0.2) for size in clean.shape]
-    noise_map = sigma * simulate.random_noise_map(clean.shape, sense_edges=True)
-    repeats = simulate.noisy_repeats(clean, noise_map, clean.new_tensor([0.7, 1.4, 1.0]), window)
+    noise_map = sigma * fields.random_noise_map(clean.shape, sense_edges=True)
+    repeats = fields.noisy_repeats(clean, noise_map, clean.new_tensor([0.7, 1.4, 1.0]), window)
     repeats[1] *= 1.025
     assert max(change.left_out for change in align(repeats).changes) < 0.01
 
@@ -130,5 +130,5 @@ def test_bad_arguments_are_refused_with_the_cause(repeats, options, message):
 @pytest.mark.parametrize("factors", [(0.9, 1.1), (0.6, 1.4)])
 def test_unequal_noise_is_not_taken_for_motion(factors):
     clean = as_tensor(knee((96, 96, 96))[..., None])[0]
-    repeats = simulate.noisy_repeats(clean, 0.1 * simulate.random_noise_map(clean.shape), clean.new_tensor(factors))
+    repeats = fields.noisy_repeats(clean, 0.1 * fields.random_noise_map(clean.shape), clean.new_tensor(factors))
     assert align(repeats).changes[1].millimetres == 0

@@ -5,8 +5,8 @@ from scans import acquire, acquire_each, found_in, gain_db, knee, moved, rms, su
 from nexdenoise import denoise
 from nexdenoise.evaluation import series_maps
 from nexdenoise.inference import load_pipeline
-from nexdenoise.physics import simulate
 from nexdenoise.scan import Scan
+from nexdenoise.simulation import fields
 
 CLEAN = knee((36, 36, 16))
 TISSUE = CLEAN > 0.2
@@ -18,7 +18,7 @@ def noisy(clean, sigma=0.06):
 
 
 def errors_of(make, *arguments):
-    with simulate.seeded(0):
+    with fields.seeded(0):
         trial = make(np.pad(knee((40, 40, 14)), ((12, 12), (12, 12), (0, 0))), *arguments)
     return trial.errors(load_pipeline(series=True)(Scan(trial.noisy, np.eye(4))))
 

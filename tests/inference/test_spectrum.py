@@ -5,7 +5,7 @@ from scans import acquire, found_in, gain_db, knee, rms, zero_filled
 from scipy import ndimage
 
 from nexdenoise import denoise
-from nexdenoise.physics.spectrum import acquired_shape
+from nexdenoise.physics.noise.zero_filling import acquired_shape
 from nexdenoise.transforms import noise_estimator
 
 CLEAN = knee((40, 40, 32))

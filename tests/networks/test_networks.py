@@ -4,10 +4,10 @@ from torch import nn
 
 from nexdenoise.networks import Encoding, MultiChannelNet, NoiseUNet
 from nexdenoise.networks.weights import find_weights, load_network
-from nexdenoise.physics import simulate
 from nexdenoise.physics.filters import apply_separable, low_pass_matrix
-from nexdenoise.physics.noise import NoiseModel
-from nexdenoise.physics.phantoms import knee_phantom
+from nexdenoise.physics.noise.model import NoiseModel
+from nexdenoise.simulation import fields
+from nexdenoise.simulation.phantoms import knee_phantom
 
 
 def test_the_published_network_has_the_published_size():
@@ -44,8 +44,8 @@ def test_the_stated_receptive_radius_is_the_true_one(model, channels):
 def test_one_magnitude_image_gives_its_noise_map_even_when_zero_filled(cutoff):
     window = [cutoff and low_pass_matrix(64, cutoff, 0.2)] * 3
     clean = apply_separable(knee_phantom((64, 64, 64)), window)
-    sigma = 0.06 * simulate.random_noise_map(clean.shape)
-    magnitude = simulate.noisy_repeats(clean, sigma, torch.ones(1), window).abs()
+    sigma = 0.06 * fields.random_noise_map(clean.shape)
+    magnitude = fields.noisy_repeats(clean, sigma, torch.ones(1), window).abs()
     with torch.no_grad():
         estimate = load_network(find_weights(None)).noise_level(magnitude)[0].exp()
     assert (estimate / sigma - 1).abs().median() < 0.1

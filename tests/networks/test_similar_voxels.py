@@ -5,7 +5,7 @@ from nexdenoise.networks import NoiseUNet
 from nexdenoise.networks.blocks import fold, unfold
 from nexdenoise.networks.channels import magnitude_in_sigma
 from nexdenoise.networks.similar_voxels import SimilarVoxels
-from nexdenoise.physics import simulate
+from nexdenoise.simulation import fields
 
 SHAPE = (16, 16, 16)
 
@@ -19,7 +19,7 @@ def change(estimate, removed, measured=None):
 
 @pytest.mark.parametrize("base", [0.0, -2.0, 18.0, 300.0])
 def test_what_a_tissue_lost_returns_to_that_tissue_alone(base):
-    bright = (simulate.smooth_field(SHAPE, 1.5) > 0).float()
+    bright = (fields.smooth_field(SHAPE, 1.5) > 0).float()
     added = change(base + 6 * bright, bright)
     assert torch.allclose(added, bright / 2, atol=0.04)
 
@@ -44,8 +44,8 @@ def test_a_nan_gives_a_nan_and_no_crash():
 
 @pytest.mark.parametrize(("count", "is_complex"), [(2, True), (8, True), (2, False), (8, False)])
 def test_the_channels_still_hold_the_brightness(count, is_complex):
-    clean = 0.5 + 0.1 * simulate.smooth_field(SHAPE, 3)
-    repeats = simulate.noisy_repeats(clean, 0.05, torch.ones(count))
+    clean = 0.5 + 0.1 * fields.smooth_field(SHAPE, 3)
+    repeats = fields.noisy_repeats(clean, 0.05, torch.ones(count))
     network = NoiseUNet(4, 4, 1)
     channels, encoding = network.encode(network.combine(repeats if is_complex else repeats.abs()))
     assert torch.allclose(magnitude_in_sigma(channels[None])[0], encoding.mean / encoding.noise.sigma, atol=1e-3)

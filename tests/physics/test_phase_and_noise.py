@@ -4,9 +4,9 @@ import torch
 from scans import acquire, as_tensor, gentle_phase, knee
 
 from nexdenoise.physics.complex_parts import join_complex, split_complex
-from nexdenoise.physics.noise import combine_repeats, repeat_weights
-from nexdenoise.physics.phase import align_phase, smooth_phase
-from nexdenoise.physics.unsteady_phase import settle_phases
+from nexdenoise.physics.noise.model import combine_repeats, repeat_weights
+from nexdenoise.physics.phase.smooth import align_phase, smooth_phase
+from nexdenoise.physics.phase.unsteady import settle_phases
 
 CLEAN = knee()
 TISSUE = CLEAN > 0.15

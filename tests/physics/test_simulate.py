@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from nexdenoise.networks import NoiseUNet
-from nexdenoise.physics import simulate
 from nexdenoise.physics.filters import low_pass_matrix
-from nexdenoise.physics.phantoms import knee_phantom
+from nexdenoise.simulation import fields
+from nexdenoise.simulation.phantoms import knee_phantom
 from nexdenoise.transforms import NoiseLevelPaird, NoiseUnitPaird, RandAcquisitiond, RandNoised, RandSingleImaged
 
 SHAPE = (40, 40, 40)
@@ -12,15 +12,15 @@ SHAPE = (40, 40, 40)
 
 @pytest.mark.parametrize("window", [[None] * 3, [low_pass_matrix(40, 0.6, 0.3)] * 3])
 def test_noise_has_the_sigma_asked_for_in_each_part_of_each_repeat(window):
-    sigma, factors = 0.1 * simulate.random_noise_map(SHAPE, sense_edges=True), torch.tensor([0.8, 1.2])
-    noise = (simulate.noisy_repeats(torch.ones(SHAPE), sigma, factors, window) - 1) / sigma
+    sigma, factors = 0.1 * fields.random_noise_map(SHAPE, sense_edges=True), torch.tensor([0.8, 1.2])
+    noise = (fields.noisy_repeats(torch.ones(SHAPE), sigma, factors, window) - 1) / sigma
     covariance = torch.cat([noise.real, noise.imag]).flatten(1).cov()
     assert torch.allclose(covariance, torch.diag(factors.repeat(2) ** 2), atol=0.06)
 
 
 def test_windowed_noise_has_its_sigma_in_every_voxel():
     window = [low_pass_matrix(size, 0.5, 0.3) for size in (8, 8, 4)]
-    noise = simulate.noisy_repeats(torch.zeros(8, 8, 4), 1.0, torch.ones(4000), window)
+    noise = fields.noisy_repeats(torch.zeros(8, 8, 4), 1.0, torch.ones(4000), window)
     torch.testing.assert_close(noise.real.std(0), torch.ones(8, 8, 4), atol=0.05, rtol=0)
 
 
@@ -55,10 +55,10 @@ def test_the_sigma_label_is_that_of_the_first_repeats_noise(kind, single_share, 
 @pytest.mark.parametrize("coils", [2, 8, 64])
 def test_a_quick_sum_of_squares_is_distributed_as_a_true_one(coils, snr):
     clean, levels = torch.full((32, 32, 32), snr), torch.tensor([0.03, 0.2, 0.5, 0.8, 0.97])
-    true = simulate.noisy_repeats(clean / coils**0.5, 1.0, torch.ones(coils)).abs().square().sum(0).sqrt()
-    quick = simulate.sums_of_squares(2 * clean, torch.tensor(2.0), torch.ones(1), coils) / 2
+    true = fields.noisy_repeats(clean / coils**0.5, 1.0, torch.ones(coils)).abs().square().sum(0).sqrt()
+    quick = fields.sums_of_squares(2 * clean, torch.tensor(2.0), torch.ones(1), coils) / 2
     torch.testing.assert_close(quick.quantile(levels), true.quantile(levels), atol=0.12, rtol=0)
-    moments = simulate.sum_of_squares_moments(torch.tensor(snr), coils)
+    moments = fields.sum_of_squares_moments(torch.tensor(snr), coils)
     torch.testing.assert_close(moments, (true.mean(), true.std()), atol=0, rtol=0.02)
 
 
@@ -99,14 +99,14 @@ def test_the_estimators_label_is_the_standard_deviation_but_in_rayleigh_air(shar
 @pytest.mark.parametrize("scanner", [0, 1])
 @pytest.mark.parametrize("repeats", [1, 2, 8])
 def test_the_papers_sigma_label_is_that_of_the_averages_noise(repeats, scanner):
-    label = simulate.random_phase(SHAPE)[None]
+    label = fields.random_phase(SHAPE)[None]
     scan = RandNoised(repeats=repeats, factors=(0.3, 1.7), scanner=scanner)({"label": label})
     noise = (scan["image"].mean(0) - label) / scan["sigma"]
     assert [float(noise.real.std()), float(noise.imag.std())] == pytest.approx([1, 1], rel=0.03)
 
 
 def test_each_draw_has_a_new_smooth_map():
-    first, second = (simulate.random_noise_map(SHAPE).log() for _ in range(2))
+    first, second = (fields.random_noise_map(SHAPE).log() for _ in range(2))
     assert (first - second).std() > 0.03
     assert first.diff(dim=0).abs().max() < 0.06
 
@@ -120,6 +120,6 @@ def test_each_repeat_has_its_own_factor_within_the_papers_range():
 
 
 def test_synthetic_phase_includes_steep_ramps():
-    phasors = [simulate.random_phase((16, 16, 16)) for _ in range(60)]
+    phasors = [fields.random_phase((16, 16, 16)) for _ in range(60)]
     assert max((phasor[1:] * phasor[:-1].conj()).mean().angle().abs() for phasor in phasors) > 0.75
     assert torch.allclose(phasors[0].abs(), torch.ones(()))

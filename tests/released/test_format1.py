@@ -15,7 +15,7 @@ from scans import rms
 
 from nexdenoise.networks.weights import load_network
 from nexdenoise.scan import Scan
-from nexdenoise.transforms import ToWorkingFrame
+from nexdenoise.steps import ToWorkingFrame
 
 FROZEN = Path(__file__).with_name("format1")
 SIGMA = 42  # of the recorded repeats' noise

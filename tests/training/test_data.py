@@ -6,20 +6,13 @@ import torch
 from bundles import write_manifest, write_subjects
 
 from nexdenoise import Refusal
-from nexdenoise.physics.simulate import noisy_repeats
+from nexdenoise.simulation.fields import noisy_repeats
+from nexdenoise.steps import Steps
 from nexdenoise.training.datasets import Patches, prepare_volumes
 from nexdenoise.training.memory import fit_batch
 from nexdenoise.training.sampling import RandomCut, cut_cube, grid_cubes, shapes_in_turn
 from nexdenoise.training.splits import SPLITS, list_scans
-from nexdenoise.transforms import (
-    BandLimitedSpacingd,
-    CleanTargetd,
-    LoadAlignedd,
-    RandNoised,
-    RandPhased,
-    RealRepeatsd,
-    Steps,
-)
+from nexdenoise.transforms import BandLimitedSpacingd, CleanTargetd, LoadAlignedd, RandNoised, RandPhased, RealRepeatsd
 
 
 def test_the_papers_volume_has_144_patches():

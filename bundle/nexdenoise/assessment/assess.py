@@ -12,7 +12,7 @@ from nexdenoise.findings import NO_FINDINGS, Findings
 from nexdenoise.inference import Pipeline
 from nexdenoise.io import FoundScan
 from nexdenoise.scan import Scan
-from nexdenoise.transforms import Result
+from nexdenoise.steps import Result
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from nexdenoise.physics.complex_parts import modulus, unit
 from nexdenoise.physics.filters import blur
-from nexdenoise.physics.noise import SIGMA_FLOOR, along_signal, shift_past_correlation
-from nexdenoise.physics.rician import rician_mean
-from nexdenoise.transforms import Repeats, Result
+from nexdenoise.physics.noise.model import SIGMA_FLOOR, along_signal, shift_past_correlation
+from nexdenoise.physics.noise.rician import rician_mean
+from nexdenoise.steps import Repeats, Result
 
 # In σ. A larger nudge overstates the error, and a smaller one drowns in rounding. For magnitudes the first offsets
 # a bias of the Rician terms. Chosen on simulations.

@@ -11,10 +11,10 @@ from nexdenoise.assessment.report.page import render_report
 from nexdenoise.evaluation.figures import save_three_planes
 from nexdenoise.inference import load_pipeline
 from nexdenoise.io import already_exists, atomic_path, check_writable
-from nexdenoise.physics import simulate
 from nexdenoise.physics.image_quality import psnr
-from nexdenoise.physics.phantoms import knee_phantom
 from nexdenoise.scan import Scan
+from nexdenoise.simulation import fields
+from nexdenoise.simulation.phantoms import knee_phantom
 
 _SIDE, _MILLIMETRES, _SIGMA = 128, 1.0, 0.1
 
@@ -27,10 +27,10 @@ def run_demo(output: Path, overwrite: bool) -> None:
     for path in (*files, picture, report):
         if path.exists() and not overwrite:
             raise already_exists(path)
-    with simulate.seeded(0):
+    with fields.seeded(0):
         truth = knee_phantom((_SIDE,) * 3)
-        sigma = _SIGMA * simulate.random_noise_map(truth.shape)
-        repeats = simulate.noisy_repeats(truth * simulate.random_phase(truth.shape), sigma, torch.tensor([0.9, 1.1]))
+        sigma = _SIGMA * fields.random_noise_map(truth.shape)
+        repeats = fields.noisy_repeats(truth * fields.random_phase(truth.shape), sigma, torch.tensor([0.9, 1.1]))
     affine = nib.affines.from_matvec(_MILLIMETRES * np.eye(3), np.full(3, -_MILLIMETRES * (_SIDE - 1) / 2))
     scan, pipeline = Scan(repeats.numpy(), affine), load_pipeline()
     assessment = assess(pipeline, scan)

@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from nexdenoise.physics.filters import average_to
+from nexdenoise.simulation.volumes import centre_box
 from nexdenoise.transforms import LoadAlignedd
-from nexdenoise.transforms.volumes import centre_box
 
 _MILLIMETRES = 1.2
 

@@ -8,8 +8,8 @@ import torch
 from scipy import stats
 from torch import Tensor
 
-from nexdenoise.physics.noise import SIGMA_FLOOR, rough_sigma
-from nexdenoise.physics.phase import denoised_phase, smooth_phase
+from nexdenoise.physics.noise.model import SIGMA_FLOOR, rough_sigma
+from nexdenoise.physics.phase.smooth import denoised_phase, smooth_phase
 
 MISSING = "BM4D is missing: it comes with the `peers` extra."
 

@@ -21,8 +21,8 @@ from nexdenoise.evaluation.figures import PLANES
 from nexdenoise.evaluation.tables import write_csv
 from nexdenoise.inference import Pipeline
 from nexdenoise.physics.image_quality import ms_ssim, psnr, ssim
-from nexdenoise.physics.simulate import seeded
 from nexdenoise.scan import Scan
+from nexdenoise.simulation.fields import seeded
 from nexdenoise.training import ranks
 from nexdenoise.training.datasets import Item, Step, prepare
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from scipy import ndimage, stats
 
-from nexdenoise.physics.simulate import smooth_field
+from nexdenoise.simulation.fields import smooth_field
 
 _TISSUE, _WHITE_MATTER = 0.25, 0.4  # of the bright end; anisotropy
 _DIRECTIONS, _ECHO_TIMES, _PAIRS, _TIME_POINTS = 32, np.arange(1, 9) * 0.015, 20, 40

@@ -16,7 +16,7 @@ from nexdenoise.inference.sources import Source, Volumes, are_paths, as_paths, f
 from nexdenoise.io import FoundScan
 from nexdenoise.options import Options
 from nexdenoise.scan import Acquisition, first_repeats
-from nexdenoise.transforms import Result
+from nexdenoise.steps import Result
 
 
 @dataclass(frozen=True)

@@ -23,18 +23,10 @@ from nexdenoise.networks import DenoisingNetwork
 from nexdenoise.networks.weights import find_weights
 from nexdenoise.options import Options
 from nexdenoise.scan import GROUP_SIZE, Scan, Series
-from nexdenoise.transforms import (
-    AlignRepeats,
-    CombineRepeats,
-    LoadScan,
-    Repeats,
-    Result,
-    ResultAsPred,
-    Steps,
-)
-from nexdenoise.transforms.long_scans import fold_into_two
-from nexdenoise.transforms.series import DenoiseSeries, combine_contrasts
-from nexdenoise.transforms.stages import to_device
+from nexdenoise.steps import AlignRepeats, CombineRepeats, LoadScan, Repeats, Result, ResultAsPred, Steps
+from nexdenoise.steps.long_scans import fold_into_two
+from nexdenoise.steps.series import DenoiseSeries, combine_contrasts
+from nexdenoise.steps.stages import to_device
 
 
 @dataclass

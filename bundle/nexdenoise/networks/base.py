@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nexdenoise.physics.noise import FULL_COVERAGE, Combined, Coverage, NoiseModel, combine_repeats, rough_sigma
+from nexdenoise.physics.noise.model import FULL_COVERAGE, Combined, Coverage, NoiseModel, combine_repeats, rough_sigma
 
 WEIGHTS_FORMAT = 1
 _SIGMAS_ABOVE_ZERO = 5.0

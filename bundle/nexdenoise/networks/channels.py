@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from nexdenoise.physics.filters import blur
-from nexdenoise.physics.noise import Combined
+from nexdenoise.physics.noise.model import Combined
 from nexdenoise.physics.slabs import voxelwise
 
 DETAIL, DEFICIT, NOISE, SIGNAL_LEVEL, RICIAN_FLOOR = range(5)

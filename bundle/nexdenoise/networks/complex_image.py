@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from nexdenoise.errors import Refusal
 from nexdenoise.networks.base import DenoisingNetwork, Encoding
 from nexdenoise.physics.complex_parts import join_complex, modulus, split_complex
-from nexdenoise.physics.noise import FULL_COVERAGE, Combined, Coverage
-from nexdenoise.physics.phase import denoised_phase, smooth_phase
+from nexdenoise.physics.noise.model import FULL_COVERAGE, Combined, Coverage
+from nexdenoise.physics.phase.smooth import denoised_phase, smooth_phase
 
 _LARGEST_CORRECTION = 5.0  # in σ
 _RANDOM_SHARE = 0.1  # of torch's random kernel, beside the identity

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nexdenoise.physics.filters import blur, cosine_basis
-from nexdenoise.physics.noise import SIGMA_FLOOR
+from nexdenoise.physics.noise.model import SIGMA_FLOOR
 
 _BLOCK = 4
 # Widths in blocks. Some stay within the slices, since a map can change quickly from one thick slice to the next.

@@ -16,12 +16,12 @@ from nexdenoise.networks.noise_level import NoiseLevelNet
 from nexdenoise.networks.similar_voxels import SimilarVoxels
 from nexdenoise.physics.complex_parts import join_complex, modulus, split_complex, unit
 from nexdenoise.physics.filters import blur, cosine_basis
-from nexdenoise.physics.noise import SIGMA_FLOOR, Combined
-from nexdenoise.physics.phase import wide_phase
-from nexdenoise.physics.refit import with_lone_features_unshrunk
+from nexdenoise.physics.noise.model import SIGMA_FLOOR, Combined
+from nexdenoise.physics.phase.smooth import wide_phase
+from nexdenoise.physics.phase.unsteady import followed_phase
+from nexdenoise.physics.series.refit import with_lone_features_unshrunk
 from nexdenoise.physics.slabs import voxelwise
 from nexdenoise.physics.tissue import box_around, bright_end
-from nexdenoise.physics.unsteady_phase import followed_phase
 
 # In σ: noise plus the Rician floor of 16 repeats. It bounds the harm on input unlike any in training.
 _LARGEST_CORRECTION = 12.0

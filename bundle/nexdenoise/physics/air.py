@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from nexdenoise.physics.complex_parts import TINY
 from nexdenoise.physics.filters import blur
-from nexdenoise.physics.rician import coils_of_air
+from nexdenoise.physics.noise.rician import coils_of_air
 
 TISSUE = 1.5  # times the floor; there, the variance has risen most of the way
 _CELL = 8  # voxels along both axes of a slice

@@ -9,7 +9,7 @@ from torch import Tensor
 from nexdenoise.physics.air import Air
 from nexdenoise.physics.filters import blur, spread_out
 from nexdenoise.physics.floor_fit import fit_floor
-from nexdenoise.physics.rician import air_mean, rician_variance, snr_of_mean
+from nexdenoise.physics.noise.rician import air_mean, rician_variance, snr_of_mean
 
 _UNRESOLVED = 0.25  # σ above the floor. The inverse is so steep there that it would turn leftover noise into signal.
 _RAYLEIGH_AIR, _SOME_AIR = 1.6, 0.05  # σ; a share of the neighbours

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nexdenoise.physics.components import principal_axes, project
 from nexdenoise.physics.filters import blur, sample
-from nexdenoise.physics.noise import SIGMA_FLOOR
-from nexdenoise.physics.rician import air_variance, rician_variance, snr_of_mean
+from nexdenoise.physics.noise.model import SIGMA_FLOOR
+from nexdenoise.physics.noise.rician import air_variance, rician_variance, snr_of_mean
+from nexdenoise.physics.series.components import principal_axes, project
 
 _MOST_COMPONENTS, _MOST_ESTIMATED, _MOST_VOLUMES = 16, 3, 24
 _WIDEST_RATIO = 8.0

@@ -16,8 +16,8 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from nexdenoise.errors import Refusal
-from nexdenoise.physics.phantoms import shapes_phantom
-from nexdenoise.physics.simulate import seeded
+from nexdenoise.simulation.fields import seeded
+from nexdenoise.simulation.phantoms import shapes_phantom
 
 Item = dict[str, Any]
 Step = Callable[[Item], Item]

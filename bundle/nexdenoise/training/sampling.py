@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from nexdenoise.physics.filters import average_to, resize
-from nexdenoise.physics.simulate import Range, chance, uniform
 from nexdenoise.scan import FEW_SLICES, is_thick
+from nexdenoise.simulation.fields import Range, chance, uniform
 from nexdenoise.training.datasets import Item
 
 Cube = tuple[int, tuple[int, ...], int]  # the volume's index, the first voxel, and the side

@@ -12,9 +12,9 @@ import torch
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io import find_scans
-from nexdenoise.physics import simulate
-from nexdenoise.physics.phantoms import knee_phantom
 from nexdenoise.scan import Scan
+from nexdenoise.simulation import fields
+from nexdenoise.simulation.phantoms import knee_phantom
 
 SPLITS = ("train", "validation", "test")
 _log = logging.getLogger(__name__)
@@ -39,12 +39,12 @@ def list_scans(dataset_dir: str | Path | None, split: str, phantom_repeats: int 
 
 
 def _phantom_scan(seed: int, count: int) -> Scan:
-    with simulate.seeded(seed):
+    with fields.seeded(seed):
         volume = knee_phantom()
         repeats = volume[None]
         if count > 1:
-            sigma = 0.1 * simulate.random_noise_map(volume.shape)
-            repeats = simulate.noisy_repeats(volume * simulate.random_phase(volume.shape), sigma, torch.ones(count))
+            sigma = 0.1 * fields.random_noise_map(volume.shape)
+            repeats = fields.noisy_repeats(volume * fields.random_phase(volume.shape), sigma, torch.ones(count))
     return Scan(repeats.numpy(), np.diag([0.714, 0.714, 0.714, 1]))
 
 

@@ -1,34 +1,18 @@
-"""MONAI transforms. They work on plain tensors, because MONAI's own drop the imaginary part."""
+"""Transforms for users' own MONAI pipelines: the whole denoiser as one step, and the simulation for training."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
-from nexdenoise.transforms.acquisition import RandAcquisitiond, RandContrastd, RandNoised, RandPhased, RandSingleImaged
-from nexdenoise.transforms.alignment import AlignRepeats
-from nexdenoise.transforms.denoising import CombineRepeats, DecodeOutput, EncodeInput, ResultAsPred
-from nexdenoise.transforms.loading import CheckKind, LoadScan, ToWorkingFrame
-from nexdenoise.transforms.pairs import CleanTargetd, EncodePaird, NoiseLevelPaird, NoiseUnitPaird, RealRepeatsd
-from nexdenoise.transforms.stages import Repeats, Result
-from nexdenoise.transforms.steps import Steps
-from nexdenoise.transforms.volumes import BandLimitedSpacingd, CentreCropd, LoadAlignedd
-
-if TYPE_CHECKING:
-    from nexdenoise.inference.monai_transforms import DenoiseMRI, DenoiseMRId
+from nexdenoise.simulation.acquisition import RandAcquisitiond, RandContrastd, RandNoised, RandPhased, RandSingleImaged
+from nexdenoise.simulation.pairs import CleanTargetd, EncodePaird, NoiseLevelPaird, NoiseUnitPaird, RealRepeatsd
+from nexdenoise.simulation.volumes import BandLimitedSpacingd, CentreCropd, LoadAlignedd
+from nexdenoise.transforms.denoising import DenoiseMRI, DenoiseMRId
 
 __all__ = [
-    "AlignRepeats",
     "BandLimitedSpacingd",
     "CentreCropd",
-    "CheckKind",
     "CleanTargetd",
-    "CombineRepeats",
-    "DecodeOutput",
     "DenoiseMRI",
     "DenoiseMRId",
-    "EncodeInput",
     "EncodePaird",
     "LoadAlignedd",
-    "LoadScan",
     "NoiseLevelPaird",
     "NoiseUnitPaird",
     "RandAcquisitiond",
@@ -37,16 +21,4 @@ __all__ = [
     "RandPhased",
     "RandSingleImaged",
     "RealRepeatsd",
-    "Repeats",
-    "Result",
-    "ResultAsPred",
-    "Steps",
-    "ToWorkingFrame",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    # These two run the whole pipeline, which itself imports this package.
-    if name in ("DenoiseMRI", "DenoiseMRId"):
-        return getattr(importlib.import_module("nexdenoise.inference.monai_transforms"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

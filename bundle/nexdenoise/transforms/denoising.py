@@ -1,78 +1,99 @@
-"""The steps around the network: Repeats → Prepared → its input, and its output → Result."""
+"""The whole pipeline as one step of a MONAI Compose."""
 
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from monai.transforms import Transform
+from monai.config import KeysCollection, NdarrayOrTensor
+from monai.data import MetaTensor
+from monai.transforms import MapTransform, Transform
 
-from nexdenoise.networks import DenoisingNetwork
-from nexdenoise.physics.complex_parts import modulus
-from nexdenoise.physics.slabs import voxelwise
-from nexdenoise.transforms.finishing import finished
-from nexdenoise.transforms.network_grid import from_networks_grid, to_networks_grid
-from nexdenoise.transforms.noise_estimator import NoiseEstimator
-from nexdenoise.transforms.stages import Context, Prepared, Repeats, Result
-from nexdenoise.transforms.volumes import Data
+from nexdenoise.errors import Refusal
+from nexdenoise.inference.arrays import FullResult, denoise_source, with_plain_sigma
+from nexdenoise.inference.pipeline import Pipeline, pipeline_for
+from nexdenoise.inference.sources import has_channels_last, in_memory
+from nexdenoise.networks.weights import find_weights
+from nexdenoise.options import Options
+
+# MONAI's data sets call transforms from threads, and a pipeline sets torch's global precision while it runs.
+_ONE_AT_A_TIME = threading.Lock()
 
 
-class CombineRepeats(Transform):
-    """Average aligned repeats on the grid that was acquired, and estimate their NoiseModel.
+class DenoiseMRI(Transform):
+    """(repeat, x, y, z) to (1, x, y, z). With `series` or `each`, the channels differ and all come back.
 
-    `sigma` and `coils` overrule the estimates. `resample` may then choose another grid for the network.
+    The result is a MetaTensor with the input's affine, metadata and device. The arguments are those of
+    `nexdenoise.denoise`, but the work is done where the input is unless `device` is given, since a forked DataLoader
+    worker cannot use a GPU. The model is loaded at the first call, and kept.
     """
 
     def __init__(
         self,
-        network: DenoisingNetwork,
+        *,
+        model: str | Path | None = None,
+        strength: float = 1.0,
         complex_output: bool = False,
-        resample: Callable[[Data], Data] = dict,
+        each: bool = False,
+        series: bool = False,
         sigma: Any = None,
         coils: float | None = None,
+        device: str | None = None,
     ) -> None:
-        self.network, self.complex_output, self.resample = network, complex_output, resample
-        self.estimate = NoiseEstimator(network, sigma, coils)
-
-    def __call__(self, repeats: Repeats) -> Prepared:
-        acquired = self.estimate(repeats)
-        drops_phase = repeats.values.is_complex() and not self.complex_output and acquired.noise.band is None
-        average = voxelwise(lambda slab: modulus(slab.mean(0)) if drops_phase else slab.mean(0), repeats.values)
-        if (resampled := to_networks_grid(acquired, repeats, self.resample)) is None:
-            return Prepared(acquired, average, repeats.frame, repeats.changes)
-        return Prepared(resampled, average, repeats.frame, repeats.changes, acquired)
-
-
-class EncodeInput(Transform):
-    """`image` is the network's input, as MONAI's inferers expect. `context` is what DecodeOutput needs."""
-
-    def __init__(self, network: DenoisingNetwork, complex_output: bool = False) -> None:
-        self.network, self.complex_output = network, complex_output
-
-    def __call__(self, prepared: Prepared) -> Data:
-        channels, encoding = self.network.encode(prepared.combined, self.complex_output)
-        context = Context(encoding, prepared.average, prepared.frame, prepared.changes, prepared.acquired)
-        return {"image": channels, "context": context}
-
-
-class DecodeOutput(Transform):
-    """From the network's output `pred` to a Result."""
-
-    def __init__(self, network: DenoisingNetwork, complex_output: bool = False, strength: float = 1.0) -> None:
-        self.network, self.complex_output, self.strength = network, complex_output, float(strength)
-
-    def __call__(self, data: Mapping[str, Any]) -> Result:
-        context: Context = data["context"]
-        image = self.network.decode(data["pred"], context.encoding, self.complex_output)
-        if context.acquired is not None:
-            image = from_networks_grid(image, context.acquired)
-        source = context.acquired or context.encoding
-        images, averages, noise = finished(
-            image[None], context.average[None], source.noise, source.inside, context.frame
+        self.options = Options(
+            model=find_weights(model).resolve(),
+            device=device,
+            strength=strength,
+            sigma=sigma,
+            coils=coils,
+            complex_output=complex_output,
+            each=each,
+            series=series,
         )
-        return Result(images[0], averages[0], noise, context.changes, context.frame, self.strength)
+        self._pipelines: dict[str, Pipeline] = {}  # by device
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy loads its own model."""
+        return {**vars(self), "_pipelines": {}}
+
+    def __call__(self, img: NdarrayOrTensor) -> MetaTensor:
+        return self._denoise(img, full_result=False)
+
+    def full_result(self, img: NdarrayOrTensor) -> FullResult:
+        """With the average, the noise map and the findings."""
+        return self._denoise(img, full_result=True)
+
+    def _denoise(self, img: NdarrayOrTensor, full_result: bool) -> Any:
+        image = img if isinstance(img, MetaTensor) else MetaTensor(img)
+        if image.ndim != 4 or has_channels_last(image):
+            raise Refusal(
+                f"expected one 3D image as (channel, x, y, z), and got {tuple(image.shape)}. "
+                "Put EnsureChannelFirst before this transform, and batching after it."
+            )
+        source, device = in_memory(image).source(), str(self.options.device or image.device)
+        options = with_plain_sigma(replace(self.options, device=device), source)
+        with _ONE_AT_A_TIME:
+            if device not in self._pipelines:
+                self._pipelines[device] = pipeline_for(options)
+            return denoise_source(self._pipelines[device], source, full_result)
 
 
-class ResultAsPred(Transform):
-    """MONAI's form of a Result: `pred` is its image."""
+class DenoiseMRId(MapTransform):
+    """DenoiseMRI, with its `options`, on each of `keys`. With `noise_map`, `KEY_noise_map` gets that of each."""
 
-    def __call__(self, result: Result) -> Data:
-        return {"pred": result.frame.restore(result.blended)}
+    def __init__(
+        self, keys: KeysCollection, allow_missing_keys: bool = False, *, noise_map: bool = False, **options: Any
+    ) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.denoiser, self.noise_map = DenoiseMRI(**options), noise_map
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        results = dict(data)
+        for key in self.key_iterator(data):
+            if self.noise_map:
+                full = self.denoiser.full_result(data[key])
+                results |= {key: full.image, f"{key}_noise_map": full.noise_map}
+            else:
+                results[key] = self.denoiser(data[key])
+        return results

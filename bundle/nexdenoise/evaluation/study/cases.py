@@ -10,8 +10,8 @@ from nexdenoise.evaluation.study.plan import Arm
 from nexdenoise.inference.configs import build, read_config
 from nexdenoise.physics.complex_parts import power
 from nexdenoise.physics.filters import blur
+from nexdenoise.steps import Steps
 from nexdenoise.training.datasets import Item
-from nexdenoise.transforms import Steps
 
 
 @dataclass

@@ -10,10 +10,11 @@ import torch
 from nexdenoise.evaluation.study.plan import Arm
 from nexdenoise.inference.configs import build, read_config
 from nexdenoise.io import atomic_path
-from nexdenoise.physics.simulate import seeded, smooth_field
+from nexdenoise.simulation.fields import seeded, smooth_field
+from nexdenoise.steps import Steps
 from nexdenoise.training.datasets import prepare
 from nexdenoise.training.splits import SPLITS, list_scans
-from nexdenoise.transforms import CentreCropd, RandNoised, RandPhased, Steps
+from nexdenoise.transforms import CentreCropd, RandNoised, RandPhased
 
 
 def simulate_scans(arm: Arm) -> None:

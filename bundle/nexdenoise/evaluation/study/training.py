@@ -11,9 +11,9 @@ from torch.utils.data import default_collate
 
 from nexdenoise.evaluation.study.plan import OVERLAYS, PUBLISHED, Arm
 from nexdenoise.inference.configs import build, read_config
-from nexdenoise.physics.simulate import seeded
+from nexdenoise.simulation.fields import seeded
+from nexdenoise.steps import Steps
 from nexdenoise.training.datasets import Item, Patches
-from nexdenoise.transforms import Steps
 
 _log = logging.getLogger(__name__)
 # From the short recipe, the study takes how to optimise and initialise. The data stay the paper's.

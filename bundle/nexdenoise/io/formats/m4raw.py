@@ -182,7 +182,7 @@ def _spacing(path: Path, root: ElementTree.Element, rows: int, columns: int) -> 
 
 
 def _slices(repeats: Sequence[_Repeat]) -> Iterator[np.ndarray]:
-    from nexdenoise.physics.coils import combined_images
+    from nexdenoise.physics.reconstruction.coils import combined_images
 
     for volume in combined_images(_read_kspace(repeats)):
         for plane in volume:

@@ -16,13 +16,13 @@ from nexdenoise.inference import Pipeline
 from nexdenoise.io import FoundScan
 from nexdenoise.networks import NoiseUNet
 from nexdenoise.physics.complex_parts import modulus
-from nexdenoise.physics.noise import Coverage, combine_repeats, first_of_two
-from nexdenoise.physics.phase import denoised_phase
-from nexdenoise.physics.rician import rician_mean
-from nexdenoise.physics.simulate import chance, uniform
+from nexdenoise.physics.noise.model import Coverage, combine_repeats, first_of_two
+from nexdenoise.physics.noise.rician import rician_mean
+from nexdenoise.physics.phase.smooth import denoised_phase
 from nexdenoise.physics.tissue import brightest_box
+from nexdenoise.simulation.fields import chance, uniform
+from nexdenoise.steps.acquired_grid import to_acquired_grid
 from nexdenoise.training.datasets import on_disk
-from nexdenoise.transforms.acquired_grid import to_acquired_grid
 
 _HELD_OUT_SHARE = 0.2
 _LONGEST_HELD_OUT = 96  # voxels along any axis, so that validation takes seconds

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nexdenoise.physics.complex_parts import TINY, power
 from nexdenoise.physics.filters import Widths, blur, blur_halved, halve, sample, unhalve
-from nexdenoise.physics.noise import MEDIAN_OF_NORMAL, rough_sigma
+from nexdenoise.physics.noise.model import MEDIAN_OF_NORMAL, rough_sigma
 from nexdenoise.physics.slabs import voxelwise
 from nexdenoise.physics.tissue import tissue_of
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from nexdenoise.physics.complex_parts import TINY, modulus, power, unit
 from nexdenoise.physics.filters import blur, blur_halved, halve, sample, unhalve
 from nexdenoise.physics.floor import Floor
-from nexdenoise.physics.rician import rician_variance
+from nexdenoise.physics.noise.rician import rician_variance
 from nexdenoise.physics.slabs import voxelwise
 
 SIGMA_FLOOR = 1e-5  # for images scaled to about 1; keeps divisions finite where there is no noise

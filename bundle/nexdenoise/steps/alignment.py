@@ -9,17 +9,17 @@ from torch import Tensor
 
 from nexdenoise.errors import Refusal
 from nexdenoise.findings import RepeatChange
-from nexdenoise.physics.agreement import Agreement, consensus, measured_voxels, without_spikes
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import blur
-from nexdenoise.physics.noise import Coverage, trusted_mean
-from nexdenoise.physics.phase import align_phase, drift_degrees, smooth_phase
-from nexdenoise.physics.registration import Motion, about_their_middle, find_motion
-from nexdenoise.physics.shears import still_covered, undo_motion
+from nexdenoise.physics.noise.model import Coverage, trusted_mean
+from nexdenoise.physics.phase.smooth import align_phase, drift_degrees, smooth_phase
+from nexdenoise.physics.phase.unsteady import settle_phases
+from nexdenoise.physics.repeats.agreement import Agreement, consensus, measured_voxels, without_spikes
+from nexdenoise.physics.repeats.registration import Motion, about_their_middle, find_motion
+from nexdenoise.physics.repeats.shears import still_covered, undo_motion
 from nexdenoise.physics.slabs import voxelwise
-from nexdenoise.physics.unsteady_phase import settle_phases
-from nexdenoise.transforms.refusals import refuse_copies, refuse_mirrored, refuse_unlike
-from nexdenoise.transforms.stages import Repeats
+from nexdenoise.steps.refusals import refuse_copies, refuse_mirrored, refuse_unlike
+from nexdenoise.steps.stages import Repeats
 
 _LEAST_MOTION = 0.1  # voxels; less takes about 1% from the average's finest detail
 _MOST_ACROSS_SLICES = 0.25  # of the spacing of 2D slices

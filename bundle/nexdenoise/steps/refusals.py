@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from nexdenoise.errors import Refusal
-from nexdenoise.physics.comparison import Comparison, mirror_fit
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import sample
+from nexdenoise.physics.repeats.comparison import Comparison, mirror_fit
 from nexdenoise.physics.slabs import voxelwise
-from nexdenoise.transforms.stages import Repeats
+from nexdenoise.steps.stages import Repeats
 
 # EPI drifts by 2 to 3% as it nears its steady state, and tissue that moves meets another shading of the coils.
 _MOST_BRIGHTNESS_CHANGE, _SHADING_PER_MILLIMETRE = 0.05, 0.003

@@ -14,13 +14,13 @@ from nexdenoise.physics.air import Air, find_air
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import blur
 from nexdenoise.physics.floor import Floor, sigma_under_floor, true_to_the_air
-from nexdenoise.physics.noise import Combined, NoiseModel
-from nexdenoise.physics.rician import rician_variance, snr_of_mean
+from nexdenoise.physics.noise.model import Combined, NoiseModel
+from nexdenoise.physics.noise.rician import rician_variance, snr_of_mean
+from nexdenoise.physics.noise.zero_filling import acquired_shape, map_on_grid
 from nexdenoise.physics.series_noise import relative_noise, scatter_of_series, sigma_of_magnitudes
-from nexdenoise.physics.spectrum import acquired_shape, map_on_grid
-from nexdenoise.transforms.acquired_grid import Stage, to_acquired_grid
-from nexdenoise.transforms.given_sigma import sigma_map
-from nexdenoise.transforms.stages import Repeats, Volumes
+from nexdenoise.steps.acquired_grid import Stage, to_acquired_grid
+from nexdenoise.steps.given_sigma import sigma_map
+from nexdenoise.steps.stages import Repeats, Volumes
 
 _FEWEST_COILS = 1.5  # below, the network's own removal of the Rician floor does better
 _MOST_COMPARED, _CLEAR_DIFFERENCE = 16, 1.3  # volumes of a series whose noise may differ, and by what factor

@@ -10,7 +10,7 @@ import scipy  # it loads a part on first use
 import torch
 from torch import Tensor
 
-from nexdenoise.physics.registration import Motion
+from nexdenoise.physics.repeats.registration import Motion
 
 _FADE = 6  # voxels over which the mirrored margin fades, so that the ends of a line meet without ringing
 _NEGLIGIBLE = 0.01  # voxels

@@ -8,12 +8,11 @@ from monai.transforms import MapTransform, Transform
 
 from nexdenoise.errors import Refusal
 from nexdenoise.physics.filters import resize
-from nexdenoise.physics.noise import SIGMA_FLOOR, rough_sigma
-from nexdenoise.physics.phase import denoised_phase, smooth_phase
-from nexdenoise.transforms.alignment import AlignRepeats
-from nexdenoise.transforms.loading import LoadScan, ToWorkingFrame
-
-Data = dict[str, Any]
+from nexdenoise.physics.noise.model import SIGMA_FLOOR, rough_sigma
+from nexdenoise.physics.phase.smooth import denoised_phase, smooth_phase
+from nexdenoise.steps.alignment import AlignRepeats
+from nexdenoise.steps.chain import Data
+from nexdenoise.steps.loading import LoadScan, ToWorkingFrame
 
 
 class LoadAlignedd(Transform):

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from nexdenoise.findings import RepeatChange
-from nexdenoise.physics.noise import Coverage
+from nexdenoise.physics.noise.model import Coverage
 from nexdenoise.scan import Scan
-from nexdenoise.transforms.stages import Repeats
+from nexdenoise.steps.stages import Repeats
 
 
 def fold_into_two(groups: Iterable[Scan], align: Callable[[Scan, tuple[int, ...]], Repeats]) -> Repeats:

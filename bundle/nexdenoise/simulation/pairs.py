@@ -14,10 +14,10 @@ from nexdenoise.networks import DenoisingNetwork, NoiseUNet
 from nexdenoise.networks.base import raised_above_zero
 from nexdenoise.physics.complex_parts import modulus, split_complex
 from nexdenoise.physics.filters import blur
-from nexdenoise.physics.noise import Combined, NoiseModel, first_of_two
-from nexdenoise.physics.rician import rician_variance
-from nexdenoise.physics.simulate import Range, chance, log_uniform, smooth_field
-from nexdenoise.transforms.volumes import Data
+from nexdenoise.physics.noise.model import Combined, NoiseModel, first_of_two
+from nexdenoise.physics.noise.rician import rician_variance
+from nexdenoise.simulation.fields import Range, chance, log_uniform, smooth_field
+from nexdenoise.steps.chain import Data
 
 
 class CleanTargetd(Transform):

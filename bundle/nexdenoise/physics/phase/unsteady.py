@@ -9,8 +9,8 @@ from torch import Tensor
 
 from nexdenoise.physics.complex_parts import modulus, unit
 from nexdenoise.physics.filters import blur_halved, blur_variance, halve, unhalve
-from nexdenoise.physics.noise import SIGMA_FLOOR, redundancy, trusted_mean
-from nexdenoise.physics.phase import closer_phase, smooth_phase
+from nexdenoise.physics.noise.model import SIGMA_FLOOR, redundancy, trusted_mean
+from nexdenoise.physics.phase.smooth import closer_phase, smooth_phase
 from nexdenoise.physics.slabs import voxelwise
 from nexdenoise.scan import FEW_SLICES
 

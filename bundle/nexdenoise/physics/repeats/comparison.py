@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from nexdenoise.physics.complex_parts import TINY
 from nexdenoise.physics.filters import Widths, average_to, blur, blur_variance, sample
-from nexdenoise.physics.noise import MEDIAN_OF_NORMAL, redundancy, rough_sigma
+from nexdenoise.physics.noise.model import MEDIAN_OF_NORMAL, redundancy, rough_sigma
 from nexdenoise.physics.tissue import box_of_tissue, tissue_of
 
 _MOST_VOXELS = 600_000  # volumes are compared at this size or less

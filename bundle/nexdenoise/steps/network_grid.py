@@ -8,11 +8,11 @@ from torch import Tensor
 
 from nexdenoise.physics.complex_parts import TINY, modulus
 from nexdenoise.physics.filters import resize
-from nexdenoise.physics.noise import Combined
-from nexdenoise.physics.spectrum import map_on_grid
-from nexdenoise.transforms.acquired_grid import noise_on_grid
-from nexdenoise.transforms.stages import Repeats
-from nexdenoise.transforms.volumes import Data
+from nexdenoise.physics.noise.model import Combined
+from nexdenoise.physics.noise.zero_filling import map_on_grid
+from nexdenoise.steps.acquired_grid import noise_on_grid
+from nexdenoise.steps.chain import Data
+from nexdenoise.steps.stages import Repeats
 
 
 def to_networks_grid(acquired: Combined, scan: Repeats, resample: Callable[[Data], Data]) -> Combined | None:

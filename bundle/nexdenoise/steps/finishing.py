@@ -7,9 +7,9 @@ from torch import Tensor
 
 from nexdenoise.errors import Refusal
 from nexdenoise.physics.complex_parts import modulus
-from nexdenoise.physics.noise import NoiseModel
-from nexdenoise.transforms.acquired_grid import noise_on_grid, to_scans_grid
-from nexdenoise.transforms.stages import Frame
+from nexdenoise.physics.noise.model import NoiseModel
+from nexdenoise.steps.acquired_grid import noise_on_grid, to_scans_grid
+from nexdenoise.steps.stages import Frame
 
 
 def finished(

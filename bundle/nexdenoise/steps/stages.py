@@ -14,7 +14,7 @@ from nexdenoise.findings import Findings, NoiseFindings, RepeatChange
 from nexdenoise.networks import Encoding
 from nexdenoise.physics.complex_parts import modulus, unit
 from nexdenoise.physics.filters import sample
-from nexdenoise.physics.noise import FULL_COVERAGE, Combined, Coverage, NoiseModel
+from nexdenoise.physics.noise.model import FULL_COVERAGE, Combined, Coverage, NoiseModel
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from nexdenoise.physics.filters import blur, sample
 from nexdenoise.physics.slabs import voxelwise
 from nexdenoise.physics.tissue import bright_end, is_masked
 from nexdenoise.scan import FEW_SLICES, MAX_REPEATS, Acquisition, Scan, is_thick
-from nexdenoise.transforms.stages import Frame, Repeats
+from nexdenoise.steps.stages import Frame, Repeats
 
 # Of the bright end. Interpolation takes a magnitude a little below zero, in scattered voxels.
 _NEAR_ZERO, _DEEPEST_RINGING, _MOST_SCATTERED = 0.01, 0.25, 0.02

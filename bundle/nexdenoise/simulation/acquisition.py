@@ -11,9 +11,9 @@ from torch import Tensor
 
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import apply_separable, blur
-from nexdenoise.physics.noise import rough_sigma
-from nexdenoise.physics.phantoms import add_small_features, signed_view, without_own_noise
-from nexdenoise.physics.simulate import (
+from nexdenoise.physics.noise.model import rough_sigma
+from nexdenoise.scan import MAX_REPEATS
+from nexdenoise.simulation.fields import (
     NoiseDistribution,
     PhaseDistribution,
     Range,
@@ -25,8 +25,8 @@ from nexdenoise.physics.simulate import (
     sums_of_squares,
     uniform,
 )
-from nexdenoise.scan import MAX_REPEATS
-from nexdenoise.transforms.volumes import Data
+from nexdenoise.simulation.phantoms import add_small_features, signed_view, without_own_noise
+from nexdenoise.steps.chain import Data
 
 _LARGEST_SIGMA = 0.5  # of one repeat, over the bright end
 

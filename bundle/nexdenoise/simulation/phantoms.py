@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nexdenoise.physics.filters import blur
-from nexdenoise.physics.simulate import chance, coordinates, log_uniform, smooth_field, uniform
+from nexdenoise.simulation.fields import chance, coordinates, log_uniform, smooth_field, uniform
 
 
 def knee_phantom(shape: Sequence[int] = (96, 96, 96)) -> Tensor:

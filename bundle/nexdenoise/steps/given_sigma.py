@@ -10,8 +10,8 @@ from torch import Tensor
 from nexdenoise.errors import Refusal
 from nexdenoise.io import read_scan, size_text
 from nexdenoise.physics.filters import sample
-from nexdenoise.physics.noise import SIGMA_FLOOR, without_holes
-from nexdenoise.transforms.stages import Repeats
+from nexdenoise.physics.noise.model import SIGMA_FLOOR, without_holes
+from nexdenoise.steps.stages import Repeats
 
 _MOST_SIGMA = 2.0  # times the bright end, which noise alone takes to about σ or more
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from nexdenoise.physics.complex_parts import modulus, power
 from nexdenoise.physics.filters import blur
-from nexdenoise.physics.noise import NoiseModel
-from nexdenoise.physics.spectrum import map_on_grid, more_than_noise, on_grid
-from nexdenoise.transforms.stages import Repeats
+from nexdenoise.physics.noise.model import NoiseModel
+from nexdenoise.physics.noise.zero_filling import map_on_grid, more_than_noise, on_grid
+from nexdenoise.steps.stages import Repeats
 
 Stage = TypeVar("Stage", bound=Repeats)
 

@@ -4,6 +4,8 @@ from typing import Any
 
 from monai.transforms import Compose
 
+Data = dict[str, Any]
+
 
 class Steps(Compose):
     """Compose wraps every error in a RuntimeError, which would hide a refusal or a lack of memory."""

@@ -13,24 +13,24 @@ from nexdenoise.findings import RepeatChange
 from nexdenoise.networks import DenoisingNetwork
 from nexdenoise.networks.base import Run
 from nexdenoise.physics.complex_parts import modulus, unit
-from nexdenoise.physics.components import (
+from nexdenoise.physics.filters import blur
+from nexdenoise.physics.noise.model import Combined, NoiseModel, redundancy, shift_past_correlation
+from nexdenoise.physics.noise.rician import snr_of_mean
+from nexdenoise.physics.phase.smooth import wide_phase
+from nexdenoise.physics.phase.unsteady import followed_phase
+from nexdenoise.physics.series.components import (
     MOST_COMPONENTS,
     axes_with_signal,
     have_little_in_common,
     project,
     sparsest_mixture,
 )
-from nexdenoise.physics.filters import blur
-from nexdenoise.physics.noise import Combined, NoiseModel, redundancy, shift_past_correlation
-from nexdenoise.physics.phase import wide_phase
-from nexdenoise.physics.refit import refitted
-from nexdenoise.physics.rician import snr_of_mean
+from nexdenoise.physics.series.refit import refitted
 from nexdenoise.physics.tissue import is_masked
-from nexdenoise.physics.unsteady_phase import followed_phase
 from nexdenoise.scan import repeats_of_each
-from nexdenoise.transforms.finishing import finished
-from nexdenoise.transforms.noise_estimator import NoiseEstimator
-from nexdenoise.transforms.stages import Repeats, Result, Volumes
+from nexdenoise.steps.finishing import finished
+from nexdenoise.steps.noise_estimator import NoiseEstimator
+from nexdenoise.steps.stages import Repeats, Result, Volumes
 
 Progress = Callable[[int, int], None]
 _REAL_PART_BELOW, _MAGNITUDE_ABOVE = 3.0, 6.0  # SNR

@@ -1,0 +1,1 @@
+"""The noise model, its estimators, and the statistics of magnitude images."""

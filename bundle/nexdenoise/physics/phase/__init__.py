@@ -1,0 +1,1 @@
+"""Estimate the phase of complex images."""

@@ -1,0 +1,1 @@
+"""From multi-coil k-space to complex images."""

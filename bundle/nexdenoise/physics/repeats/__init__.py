@@ -1,0 +1,1 @@
+"""Register repeats to each other, and compare them."""

@@ -1,0 +1,1 @@
+"""Principal components of a series of different volumes."""

@@ -1,0 +1,1 @@
+"""Simulated anatomy, scans and training pairs. Inference uses none of this."""
