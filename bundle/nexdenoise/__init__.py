@@ -8,7 +8,7 @@ from nexdenoise.errors import Refusal
 if TYPE_CHECKING:
     from nexdenoise.inference.arrays import FullResult, denoise
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["FullResult", "Refusal", "__version__", "denoise"]
 
 

@@ -21,6 +21,8 @@ class Options:
     series: bool = False  # the volumes differ, and are denoised together
     sigma: Any = None  # of one component of one repeat, in the image's units: a number, an image file or an array
     coils: float | None = None  # in a sum of squares
+    noise_scan: Any = None  # volumes acquired with no excitation, on the scan's grid: files or an array
+    noise_mask: Any = None  # voxels of the scan that hold only noise: an image file or an array
 
     # What the files are, where names and headers do not say.
     as_repeats: bool = False  # separate series or files are repeats of one scan

@@ -42,6 +42,9 @@ class Scan:
     header: Any = field(default=None, repr=False)  # what a writer needs to keep the source's geometry and identity
     acquisitions: tuple[Acquisition, ...] = ()  # one for each volume, or none
     contrasts: tuple[int, ...] = ()  # of a series: which one each volume is a repeat of, counted as they appear
+    is_time_series: bool = False  # its files mark it as fMRI or ASL, whose users test for changes over time
+    noise_volumes: np.ndarray | None = None  # (volume, x, y, z), acquired with no excitation: real or complex
+    sigma: np.ndarray | None = None  # (x, y, z): σ of one component of one repeat, where a reconstruction implies it
 
     @property
     def spacing(self) -> tuple[float, ...]:
