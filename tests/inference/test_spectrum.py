@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from nexdenoise import denoise
 from nexdenoise.physics.noise.zero_filling import acquired_shape
-from nexdenoise.transforms import noise_estimator
+from nexdenoise.steps import noise_estimator
 
 CLEAN = knee((40, 40, 32))
 NOISY = acquire(CLEAN, 2, 0.05)

@@ -19,6 +19,8 @@ from nexdenoise.physics.noise.rician import rician_variance
 from nexdenoise.simulation.fields import Range, chance, log_uniform, smooth_field
 from nexdenoise.steps.chain import Data
 
+_ADDED_OVER_OWN_NOISE = 3.5
+
 
 class CleanTargetd(Transform):
     """Take the mean of a scan's repeats as a clean `label`, for synthetic noise to be added to."""
@@ -66,6 +68,7 @@ class NoiseUnitPaird(Transform):
 
     network: NoiseUNet
     first_of_two_share: float = 0.06  # of pairs, as fine-tuning presents a scan
+    estimated_sigma_share: float = 0.0  # of single images, whose σ then comes from `network`'s estimator
     log_sigma_error: Range = (0.01, 0.08)
     coil_sigma_blur: Range = (0.7, 4)  # voxels; no estimate follows the step from air to tissue exactly
 
@@ -84,7 +87,9 @@ class NoiseUnitPaird(Transform):
         repeats, sigma, inside, is_signed = (data[key] for key in ("image", "sigma", "inside", "is_signed"))
         if len(repeats) == 2 and not is_signed and chance(self.first_of_two_share):
             return first_of_two(repeats, inside)
-        if len(repeats) > 1:
+        # The estimator cannot tell the source's own noise, which stays in the label, from the noise that was added.
+        may_estimate = self.estimated_sigma_share and sigma.mean() > _ADDED_OVER_OWN_NOISE * data.get("own_noise", 0)
+        if len(repeats) > 1 or (may_estimate and chance(self.estimated_sigma_share)):
             return self.network.combine(repeats, inside, is_signed)
         if data["has_coils"]:
             sigma = blur(sigma, log_uniform(*self.coil_sigma_blur))
