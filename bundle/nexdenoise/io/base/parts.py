@@ -75,6 +75,7 @@ class Part:
     derived: str | None = None  # what it is, if its header says that it was calculated from images
     agent: Mapping[str, Any] = field(default_factory=dict)  # what its files say of a contrast agent, if one was given
     acquisitions: tuple[Acquisition, ...] = ()  # one for each volume, or none
+    sigma: Callable[[], np.ndarray | None] | None = None  # a reconstruction's (x, y, z) σ; call it after `slices`
 
 
 class Family(NamedTuple):

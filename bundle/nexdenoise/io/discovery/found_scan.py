@@ -135,9 +135,15 @@ class FoundScan:
         parts, acquisitions = _by_volume(self.first), self.acquisitions
         for start in range(0, len(parts), size):
             group = slice(start, start + size)
-            headers = tuple(part.header for part in parts[group])
             yield Scan(
-                reader.read(len(parts[group])), self.affine, self.name, self.sources, headers, acquisitions[group]
+                reader.read(len(parts[group])),
+                self.affine,
+                self.name,
+                self.sources,
+                tuple(part.header for part in parts[group]),
+                acquisitions[group],
+                is_time_series=self.kind in (SeriesKind.FMRI, SeriesKind.ASL),
+                sigma=_implied_sigma(parts[group]),
             )
 
 
@@ -158,6 +164,12 @@ def assemble(candidate: Candidate, options: Options, has_siblings: bool) -> Foun
     return FoundScan(
         candidate.name, candidate.subject, first, second, options, *find_contrasts(first, options, has_siblings)
     )
+
+
+def _implied_sigma(volumes: Sequence[Part]) -> np.ndarray | None:
+    """The root mean square of the parts' σ maps, if every part has one. Call it once their voxels have been read."""
+    maps = [sigma for part in set(volumes) if part.sigma and (sigma := part.sigma()) is not None]
+    return np.sqrt(np.mean(np.square(maps), axis=0)) if len(maps) == len(set(volumes)) else None
 
 
 def _count(parts: Sequence[Part]) -> int:
