@@ -9,7 +9,7 @@ from nexdenoise.io.base.guards import reading
 from nexdenoise.io.base.parts import size_text
 from nexdenoise.io.base.phase import PHASE_UNITS
 from nexdenoise.io.discovery.found_scan import FoundScan
-from nexdenoise.io.discovery.survey import Survey, find_scans, read_scan
+from nexdenoise.io.discovery.survey import Survey, find_scans, read_noise_scan, read_scan
 from nexdenoise.io.formats import DEFAULT_FORMAT, WRITABLE_FORMATS, WRITTEN_SUFFIXES, format_of, image_suffix
 from nexdenoise.io.formats.dicom import DICOM
 from nexdenoise.io.record import digest_of_files, read_record, record_path, recorded_files

@@ -81,6 +81,7 @@ class InputFile:
     format: Format
     folders: tuple[str, ...]  # from the input folder down to the file
     named: bool  # given itself, not found in a folder
+    is_noise: bool = False  # the user says that it is a noise scan
 
 
 def beside(path: Path, stem: str, suffix: str) -> Path:

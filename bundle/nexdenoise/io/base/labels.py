@@ -23,7 +23,7 @@ def holds_labels(part: Part) -> bool:
     An acquired image is known by its first slices with tissue, and no more of it is read.
     """
     with suppress(Refusal):  # damaged voxels are refused when the scan is loaded
-        return part.component is Component.MAGNITUDE and _holds_labels(part)
+        return part.component is Component.MAGNITUDE and not part.is_noise and _holds_labels(part)
     return False
 
 

@@ -72,6 +72,7 @@ class Part:
     is_oriented: bool = True  # False where the files give the voxel size, but no directions or position
     is_result: bool = False  # its header says that this program wrote it
     is_uniform: bool = False  # MP2RAGE's ratio of two images, whose noise fills its range as that of phase does
+    is_noise: bool = False  # acquired with no excitation
     derived: str | None = None  # what it is, if its header says that it was calculated from images
     agent: Mapping[str, Any] = field(default_factory=dict)  # what its files say of a contrast agent, if one was given
     acquisitions: tuple[Acquisition, ...] = ()  # one for each volume, or none
@@ -94,6 +95,8 @@ class Candidate:
     parts: tuple[Part, ...]
     variant: str = ""  # tells apart the echoes and other contrasts of one acquisition
     family: Family | None = None
+    session: object = None  # equal for scans that were probably acquired together: a DICOM study, or a folder
+    noise: tuple["Candidate", ...] = ()  # its noise scans
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:

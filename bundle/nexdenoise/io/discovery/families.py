@@ -48,6 +48,7 @@ def _join(members: Sequence[FoundScan], name: str) -> FoundScan:
         kind=first_kind(member.kind for member in members) or _kind(members),
         contrasts=tuple(contrasts),
         members=tuple(members),
+        noise=tuple({scan.first: scan for member in members for scan in member.noise}.values()),
     )
 
 

@@ -31,6 +31,7 @@ class FoundScan:
     kind: SeriesKind | None = None  # None for repeats of one image
     contrasts: tuple[int, ...] = field(default=(), repr=False)  # as in Scan
     members: tuple["FoundScan", ...] = field(default=(), repr=False)  # its echoes or the like, if each has a result
+    noise: tuple["FoundScan", ...] = field(default=(), repr=False)  # its noise scans
     bids: BidsPlace | None = field(default=None, repr=False)
 
     @property
@@ -52,7 +53,9 @@ class FoundScan:
 
     @property
     def sidecars(self) -> tuple[Path, ...]:
-        return tuple(dict.fromkeys(path for part in self.parts for path in part.sidecars))
+        """The other files that the result depends on: sidecars, gradient tables and noise scans."""
+        own = (path for part in self.parts for path in part.sidecars)
+        return tuple(dict.fromkeys((*own, *(path for noise in self.noise for path in noise.sources + noise.sidecars))))
 
     @property
     def format(self) -> str:
@@ -93,6 +96,8 @@ class FoundScan:
         )
         stored = f" ({' + '.join(self.components)})" if self.second else ""
         caveat = "" if self.first[0].is_oriented else ", orientation and position assumed"
+        if noise := sum(scan.repeat_count for scan in self.noise):
+            caveat += f", with a noise scan of {noise} volume{'s' * (noise > 1)}"
         return (
             f"{series}{self.repeat_count} {values} {noun}{stored}{repeated}, "
             f"{size_text(self.shape)} voxels of {size_text(self.spacing)} mm{caveat}"
@@ -133,6 +138,9 @@ class FoundScan:
         check_size(self.sources[0], self.shape, min(size, self.repeat_count))
         reader = RepeatReader(self.first, self.second, self.options.phase_units)
         parts, acquisitions = _by_volume(self.first), self.acquisitions
+        noise = [scan.load().repeats for scan in self.noise]
+        if not all(scan.is_complex for scan in self.noise):
+            noise = [np.abs(volumes) if np.iscomplexobj(volumes) else volumes for volumes in noise]
         for start in range(0, len(parts), size):
             group = slice(start, start + size)
             yield Scan(
@@ -143,11 +151,12 @@ class FoundScan:
                 tuple(part.header for part in parts[group]),
                 acquisitions[group],
                 is_time_series=self.kind in (SeriesKind.FMRI, SeriesKind.ASL),
+                noise_volumes=np.concatenate(noise) if noise else None,
                 sigma=_implied_sigma(parts[group]),
             )
 
 
-def assemble(candidate: Candidate, options: Options, has_siblings: bool) -> FoundScan:
+def assemble(candidate: Candidate, options: Options, has_siblings: bool = False) -> FoundScan:
     _check_one_patient(candidate.parts)
     first, second = _choose_components(candidate.parts, options)
     reference = first[0]
@@ -161,9 +170,20 @@ def assemble(candidate: Candidate, options: Options, has_siblings: bool) -> Foun
             )
     if second:
         _check_partners(first, second)
-    return FoundScan(
-        candidate.name, candidate.subject, first, second, options, *find_contrasts(first, options, has_siblings)
-    )
+    noise = tuple(assemble(one, noise_options(options)) for one in candidate.noise)
+    for scan in noise:
+        if difference := scan.first[0].grid.difference(reference.grid):
+            raise Refusal(
+                f"{scan.sources[0]}: this noise scan is not on the grid of {reference.sources[0]} ({difference}). "
+                "Move it to a folder that is no input, or give the right one with --noise-scan."
+            )
+    kind, contrasts = find_contrasts(first, options, has_siblings)
+    return FoundScan(candidate.name, candidate.subject, first, second, options, kind, contrasts, noise=noise)
+
+
+def noise_options(options: Options) -> Options:
+    """The options with which a noise scan is read: its volumes need not share their settings."""
+    return Options(each=True, phase_units=options.phase_units, ignore_phase=options.ignore_phase)
 
 
 def _implied_sigma(volumes: Sequence[Part]) -> np.ndarray | None:

@@ -31,6 +31,8 @@ class _Image:
 
 def find_image_scans(files: Sequence[InputFile], options: Options, findings: Findings) -> None:
     """Named files are one scan, or its echoes. In folders, only names or sidecars make files belong together."""
+    # A noise scan is no repeat of the files that are named with it.
+    files = [replace(file, named=False) if parse_name(file.stem).is_noise else file for file in files]
     places = nex_places(file for file in files if not file.named)
     names = _names(files)
     named = {names[file].scan for file in files if file.named}
@@ -46,7 +48,8 @@ def find_image_scans(files: Sequence[InputFile], options: Options, findings: Fin
         elif place:
             groups[place.root].append(file)
         else:
-            groups[file.path.parent, names[file].scan].append(file)
+            name = names[file]
+            groups[file.path.parent, name.image if name.is_noise else name.scan, name.is_noise].append(file)
     scans: list[list[_Image]] = []
     for group in (twin for alike in groups.values() for twin in _split_twins(alike, places)):
         with findings.trying(group[0].path):
@@ -78,7 +81,9 @@ def _read(
 ) -> _Image | None:
     path = file.path
     assert file.format.read_header
-    if name.derived and not (file.named or read_record(path)):  # its header may be that of colours or vectors
+    if name.derived and not (
+        file.named or file.is_noise or read_record(path)
+    ):  # its header may be that of colours or vectors
         findings.leave_unused(path, name.not_acquired or name.derived)
         return None
     part = file.format.read_header(path)
@@ -109,6 +114,7 @@ def _read(
         patient=opaque_key(name.subject) if name.subject else sidecar.part.patient,
         contrast={**name.contrast, **sidecar.part.contrast},
         repeat_number=name.run,
+        is_noise=file.is_noise or name.is_noise or sidecar.part.is_noise,
     )
     if path not in findings.results and holds_labels(part):
         if file.named:
@@ -121,6 +127,8 @@ def _read(
 
 
 def _given_component(file: InputFile, options: Options) -> Component | None:
+    if not file.named:
+        return None
     if options.phase:
         return Component.PHASE if file.path in options.phase else Component.MAGNITUDE
     if options.imaginary:
@@ -179,6 +187,7 @@ def _components(images: list[_Image]) -> set[Component]:
 def _is_later_series(phase: _Image, magnitude: _Image) -> bool:
     return (
         phase.file.path.parent == magnitude.file.path.parent
+        and phase.part.is_noise == magnitude.part.is_noise
         and phase.sidecar.acquisition is not None
         and phase.sidecar.acquisition == magnitude.sidecar.acquisition
         and 0 < (phase.sidecar.series or 0) - (magnitude.sidecar.series or 0) <= 2
@@ -203,9 +212,8 @@ def _candidate(images: list[_Image], place: NexPlace | None) -> Candidate:
     subject = first.part.patient or opaque_key(folders[0] if folders else stem)
     name = "_".join(words)
     family = Family("_".join([*words[:-1], family_name(stem)]), (first.file.path.parent, image_suffix(first.file.path)))
-    return Candidate(
-        name, subject, tuple(image.part for image in images), family=family if family.name != name else None
-    )
+    parts = tuple(image.part for image in images)
+    return Candidate(name, subject, parts, "", family if family.name != name else None, first.file.path.parent)
 
 
 def _in_repeat_order(images: list[_Image]) -> list[_Image]:

@@ -27,6 +27,7 @@ _OTHER_PHASE = re.compile(
 )
 _RUN = re.compile(r"(?:^|_)run-(\d+)(?=_|$)")
 _MEMBER = re.compile(r"(?:^|_)(?:(?:echo|inv)-[^_]+|e\d+)(?=_|$)")
+_NOISE = re.compile(r"(?:^|[_.-])noRF(?=_|$)", re.IGNORECASE)
 _MAP = "a calculated map"
 _NOT_ACQUIRED = {
     r"phasediff": "a phase difference between echoes",
@@ -40,7 +41,6 @@ _DERIVED = {
     r"(t[12](star|rho)?|r[12](star)?|pd|mt[rv]|mwf|chi|[sm]0|[tr]?b1|adc|fa|dwi|stat|noise)[_-]?map": _MAP,
     r"mtsat|(exp|e)?adc|(col)?fa|md|cbf|qsm|tensor|[tzf]stat\d*|(var)?cope\d+|sigma": _MAP,
     r"xfm|1(inverse)?warp": "a displacement field",
-    r"norf": "a scan of noise alone",
 }
 _BESIDE_FA = re.compile(r"(.*_)([lv][123]|[ar]d|mo|s0|sse)")  # alone, these can be a visit or a diagnosis
 
@@ -55,10 +55,12 @@ class ImageName:
     contrast: dict[str, str]
     not_acquired: str | None  # what it is, if it is no part of an acquired image
     derived: str | None  # the same, by weaker signs, which users overrule by naming the file
+    is_noise: bool  # acquired with no excitation
 
 
 def parse_name(stem: str, neighbours: Container[str] = ()) -> ImageName:
     """`neighbours` are the stems, in lower case, of the images in the same folder."""
+    stem, is_noise = _NOISE.subn("", stem)
     part = _component_word(stem, neighbours)
     # A number after the word stays apart from what is before it, or sub-1_magnitude2 would become sub-12.
     image = (stem[: part.start()] + re.sub(r"^(?=\d)", "_", stem[part.end() :])).strip("_") if part else stem
@@ -82,7 +84,8 @@ def parse_name(stem: str, neighbours: Container[str] = ()) -> ImageName:
         next(
             (what for words, what in _NOT_ACQUIRED.items() if re.fullmatch(words, last_word) and not is_protocol), None
         ),
-        _derived(stem.lower(), neighbours),
+        None if is_noise else _derived(stem.lower(), neighbours),
+        bool(is_noise),
     )
 
 

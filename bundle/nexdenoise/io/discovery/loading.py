@@ -29,9 +29,9 @@ class RepeatReader:
         is_complex = is_pair or self._component is Component.COMPLEX
         repeats = np.empty((count, *self._shape), np.complex64 if is_complex else np.float32)
         for source, volumes in _filled(self._first, repeats.real if is_pair else repeats):
-            if is_magnitude:
+            if is_magnitude and not source.part.is_noise:
                 check_image(source.part, volumes, has_phase=is_pair)
-            elif is_pair:
+            elif is_pair and not is_magnitude:
                 check_signed(source.part, volumes)
         for source, volumes in _filled(self._second, repeats.imag) if is_pair else ():
             if is_magnitude:

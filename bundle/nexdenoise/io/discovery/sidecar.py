@@ -57,6 +57,7 @@ def read_sidecar(image: InputFile, part: Part, named_component: Component | None
     with reading(path, "a BIDS sidecar"):
         words = _words(fields.get("ImageType", []))
         component = _component(words)
+        words += _words(fields.get("ImageTypeText", []))[2:]  # Siemens XA has its own words there
         settings: dict[str, list[Any]] = {
             name: _numbers(path, key, fields[key]) for key, name in _CONTRAST.items() if key in fields
         }
@@ -85,6 +86,7 @@ def read_sidecar(image: InputFile, part: Part, named_component: Component | None
             usual_units=USUAL_PHASE_UNITS.get(vendor_of(fields.get("Manufacturer", "")), ()),
             derived=LABELS if fields.get("Type") in _MASK_TYPES else part.derived,
             is_uniform=names_uniform_image(*words, image.stem, fields.get("SeriesDescription")),
+            is_noise="NOISE" in words,
             agent=contrast_agent(fields),
             acquisitions=_acquisitions(fields, part, b_values, directions),
         )

@@ -1,5 +1,6 @@
 """Find the scans among files and folders, from headers and the few voxels that show a label image."""
 
+import glob
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -12,10 +13,11 @@ from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped
 from nexdenoise.io.base.phase import PHASE_UNITS
 from nexdenoise.io.discovery.datasets import with_bids_places
 from nexdenoise.io.discovery.families import join_families
-from nexdenoise.io.discovery.found_scan import FoundScan, assemble
+from nexdenoise.io.discovery.found_scan import FoundScan, assemble, noise_options
 from nexdenoise.io.discovery.image_files import find_image_scans
+from nexdenoise.io.discovery.noise_scans import attach_noise_scans, given_noise_paths, noise_files_beside
 from nexdenoise.io.discovery.walk import entry_point, list_files
-from nexdenoise.io.formats import FORMATS, titles
+from nexdenoise.io.formats import FORMATS, stem_of, titles
 from nexdenoise.io.record import read_record, recorded_files
 from nexdenoise.options import DEFAULT_OPTIONS, Options
 from nexdenoise.scan import Scan
@@ -75,9 +77,14 @@ def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Su
     files, seen = list_files(given, options.participant_label, findings)
     options = replace(options, phase=_entry_points(options.phase), imaginary=_entry_points(options.imaginary))
     paths = (*_entry_points(inputs), *options.phase, *options.imaginary)
-    _read_headers(files, options, findings)
+    files += noise_files_beside(files)
+    reserved = _reserved_files(options, paths)
+    for file in files:
+        if file.path.resolve() in reserved:
+            findings.pass_over(file.path, "given with --noise-scan, --noise-mask or --sigma")
+    _read_headers([file for file in files if file.path.resolve() not in reserved], options, findings)
     candidates = _without_results(findings, {file.path for file in files if file.named})
-    candidates = _join_repeats(candidates, paths, options, findings)
+    candidates = _join_repeats(attach_noise_scans(candidates, options, findings), paths, options, findings)
     candidates = [
         image for one in candidates for image in _with_real_apart(_without_trace(one, options, findings), options)
     ]
@@ -86,7 +93,11 @@ def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Su
         raise Refusal(f"{paths[0]}: no phase image is used, so --phase-units has no effect. Name it with --phase.")
     results = findings.results - {path for candidate in candidates for part in candidate.parts for path in part.sources}
     results |= {file for result in {*results, *(path.parent for path in results)} for file in recorded_files(result)}
-    others = [path for path in seen if path not in results]
+    others = [
+        *(path for path in seen if path not in results),
+        *(file.path for file in files if file.path not in results),
+        *reserved,
+    ]
     return Survey(paths, scans, findings.passed_over, findings.unused_images, findings.refused, others)
 
 
@@ -94,6 +105,45 @@ def read_scan(paths: Path | Sequence[Path], options: Options = DEFAULT_OPTIONS) 
     """Load the one scan that these files or this folder hold."""
     inputs = [paths] if isinstance(paths, str | Path) else paths
     return find_scans(inputs, options).only_scan("Give the files of one of them.").load()
+
+
+def read_noise_scan(paths: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Scan:
+    """Load volumes that were acquired with no excitation.
+
+    Args:
+        paths: image files with any number of volumes, or a DICOM folder. Where a folder or a DICOM series also holds
+            images, only the volumes that are marked as noise are read.
+        options: only `phase_units` and `ignore_phase` are used.
+
+    Returns:
+        A scan whose `repeats` are the noise volumes, (volume, x, y, z): complex if the files give the phase.
+    """
+    options = noise_options(options)
+    for assume_noise in (False, True):
+        findings = Findings()
+        files, _ = list_files([Path(path) for path in paths], (), findings)
+        is_plain = [file.named and bool(file.format.read_header) for file in files]
+        files = [replace(file, is_noise=assume_noise or plain) for file, plain in zip(files, is_plain, strict=True)]
+        _read_headers(files, options, findings)
+        parts = [part for candidate in findings.candidates for part in candidate.parts if assume_noise or part.is_noise]
+        if findings.refused:
+            raise findings.refused[0].refusal
+        if parts:
+            noise = Candidate("noise", "", tuple(replace(part, is_noise=True) for part in parts))
+            return replace(assemble(noise, options).load(), contrasts=(), is_time_series=False)
+    raise Refusal(f"{paths[0]}: no MR image was found in it. Give --noise-scan volumes acquired with no excitation.")
+
+
+def _reserved_files(options: Options, inputs: Sequence[Path]) -> set[Path]:
+    """The files of --noise-scan, --noise-mask and --sigma, with their sidecars. They are read, but are no scans."""
+    files = set()
+    for path in (path.resolve() for path in given_noise_paths(options)):
+        if not path.is_dir():
+            header = entry_point(path)
+            files |= {path, header, *header.parent.glob(f"{glob.escape(stem_of(header))}.json")}
+        elif not any(given.resolve().is_relative_to(path) for given in inputs):
+            files |= {file.resolve() for file in path.rglob("*") if file.is_file()}
+    return files
 
 
 def _assemble_all(
@@ -171,7 +221,9 @@ def _join_repeats(
     if any(options.as_repeats or path in position for path, _ in findings.refused):
         return separate  # one of the repeats is broken, and the others alone are not what was asked for
     for group in grouped(sorted(filter(is_repeat, candidates), key=order), lambda repeat: repeat.variant).values():
-        separate.append(replace(group[0], parts=tuple(part for candidate in group for part in candidate.parts)))
+        parts = tuple(part for candidate in group for part in candidate.parts)
+        noise = tuple({one.parts: one for candidate in group for one in candidate.noise}.values())
+        separate.append(replace(group[0], parts=parts, noise=noise))
     return separate
 
 

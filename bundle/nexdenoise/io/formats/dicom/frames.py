@@ -25,7 +25,7 @@ from nexdenoise.io.formats.dicom.tiles import Tile, grid_slices, grid_tiles, mos
 from nexdenoise.scan import Acquisition
 
 
-class Series(NamedTuple):
+class DicomSeries(NamedTuple):
     patient: str  # opaque
     subject: str  # opaque, and by the patient's ID alone, which outlasts a change of name
     study: str
@@ -34,7 +34,7 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    series: Series
+    series: DicomSeries
     series_number: int
     pixels: Pixels
     index: int  # of the stored frame in its file
@@ -61,6 +61,7 @@ class Frame:
     instance: int
     uid: str  # of its file
     is_uniform: bool  # as in Part
+    is_noise: bool  # acquired with no excitation
     agent: dict[str, str]
     parameters: Acquisition
 
@@ -69,13 +70,13 @@ class Frame:
         return self.pixels.path
 
 
-def series_of(dataset: Dataset) -> Series | None:
+def series_of(dataset: Dataset) -> DicomSeries | None:
     if not (uid := dataset.get("SeriesInstanceUID")):
         return None
     study = str(dataset.get("StudyInstanceUID") or "")
     identity = [str(dataset.get(keyword) or "").strip() for keyword in ("PatientID", "PatientName", "PatientBirthDate")]
     known = identity[0] or identity[1]
-    return Series(opaque_key(*identity, known or study), opaque_key(known or study), study, str(uid))
+    return DicomSeries(opaque_key(*identity, known or study), opaque_key(known or study), study, str(uid))
 
 
 def read_frames(path: Path, dataset: Dataset, file: BinaryIO, place: NexPlace | None) -> tuple[list[Frame], list[str]]:
@@ -115,7 +116,7 @@ def read_frames(path: Path, dataset: Dataset, file: BinaryIO, place: NexPlace | 
 
 def _frame(
     attributes: Attributes,
-    series: Series,
+    series: DicomSeries,
     pixels: Pixels,
     index: int,
     component: Component,
@@ -163,6 +164,7 @@ def _frame(
         instance=int(attributes.dataset.get("InstanceNumber") or 0),
         uid=attributes.text("SOPInstanceUID"),
         is_uniform=names_uniform_image(*vendors.image_type(attributes), attributes.text("SeriesDescription")),
+        is_noise="NOISE" in vendors.image_type(attributes),
         agent=agent,
         parameters=parameters(attributes, diffusion, kind),
     )

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pydicom
@@ -16,7 +16,7 @@ from nexdenoise.io.base.nex_layout import AVERAGE, NexPlace, nex_places
 from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, opaque_key
 from nexdenoise.io.base.series_kinds import first_kind
 from nexdenoise.io.formats.dicom.attributes import as_list
-from nexdenoise.io.formats.dicom.frames import Frame, Series, read_frames, series_of
+from nexdenoise.io.formats.dicom.frames import DicomSeries, Frame, read_frames, series_of
 from nexdenoise.io.formats.dicom.stacks import (
     Stack,
     are_separate_stacks,
@@ -42,10 +42,12 @@ _Order = tuple[object, ...]
 class _Pool:
     """The frames of all files, by series; or by root folder, for the NEX layout."""
 
-    frames: dict[Series | Path, list[Frame]] = field(default_factory=lambda: defaultdict(list))
-    maps: dict[tuple[Series | None, str], list[Path]] = field(default_factory=lambda: defaultdict(list))
-    broken: dict[Series | Path, Refused] = field(default_factory=dict)  # by file, where the series is unknown
-    others: dict[tuple[Series | None, str], list[Path]] = field(default_factory=lambda: defaultdict(list))  # no images
+    frames: dict[DicomSeries | Path, list[Frame]] = field(default_factory=lambda: defaultdict(list))
+    maps: dict[tuple[DicomSeries | None, str], list[Path]] = field(default_factory=lambda: defaultdict(list))
+    broken: dict[DicomSeries | Path, Refused] = field(default_factory=dict)  # by file, where the series is unknown
+    others: dict[tuple[DicomSeries | None, str], list[Path]] = field(
+        default_factory=lambda: defaultdict(list)
+    )  # no images
 
 
 def find_dicom_scans(files: Sequence[InputFile], options: Options, findings: Findings) -> None:
@@ -56,7 +58,7 @@ def find_dicom_scans(files: Sequence[InputFile], options: Options, findings: Fin
         if place and place.repeat is None:
             findings.pass_over(file.path, AVERAGE)
         else:
-            _add_file(file.path, place, pool, findings)
+            _add_file(file, place, pool, findings)
     for (_, kind), paths in pool.maps.items():
         findings.leave_unused(paths[0], f"{kind}, {len(paths)} slice(s)")
     for (series, reason), paths in pool.others.items():
@@ -67,9 +69,10 @@ def find_dicom_scans(files: Sequence[InputFile], options: Options, findings: Fin
     stacks = []
     for frames in pool.frames.values():
         with findings.trying(frames[0].path):
-            stacks += _stacks(_without_strays(frames, findings), options, pool, findings)
+            for alike in grouped(frames, lambda frame: frame.is_noise).values():
+                stacks += _stacks(_without_strays(alike, findings), options, pool, findings)
     for stack in join_parts(stacks):
-        keys: set[Series | Path] = {frame.series for frame in stack.frames}
+        keys: set[DicomSeries | Path] = {frame.series for frame in stack.frames}
         keys |= {places[frame.path].root for frame in stack.frames if frame.path in places}
         if not keys & (pool.broken.keys() | doubtful):
             with findings.trying(stack.frames[0].path):
@@ -80,8 +83,9 @@ def find_dicom_scans(files: Sequence[InputFile], options: Options, findings: Fin
                     findings.candidates.append(candidate)
 
 
-def _add_file(path: Path, place: NexPlace | None, pool: _Pool, findings: Findings) -> None:
-    key: Series | Path = place.root if place else path
+def _add_file(source: InputFile, place: NexPlace | None, pool: _Pool, findings: Findings) -> None:
+    path = source.path
+    key: DicomSeries | Path = place.root if place else path
     try:
         with reading(path, "DICOM"), path.open("rb") as file:
             dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
@@ -97,7 +101,7 @@ def _add_file(path: Path, place: NexPlace | None, pool: _Pool, findings: Finding
         for kind in maps:
             pool.maps[series, kind].append(path)
         if frames:
-            pool.frames[key] += frames
+            pool.frames[key] += [replace(frame, is_noise=True) for frame in frames] if source.is_noise else frames
             if fault := frames[0].pixels.fault:
                 raise fault
     except Refusal as refusal:
@@ -123,7 +127,7 @@ def _not_an_mr_image(path: Path, dataset: pydicom.Dataset) -> str | None:
     return "a localizer" if "LOCALIZER" in as_list(dataset.get("ImageType")) else None
 
 
-def _series_beside_unreadable_files(pool: _Pool, findings: Findings) -> set[Series | Path]:
+def _series_beside_unreadable_files(pool: _Pool, findings: Findings) -> set[DicomSeries | Path]:
     """A file too damaged to name its series may be an end slice of the one series that shares its folder."""
     unreadable = {refused.path for key, refused in pool.broken.items() if key == refused.path}
     doubtful = set()
@@ -186,13 +190,14 @@ def _candidate(stack: Stack, place: NexPlace | None, options: Options) -> Candid
     name = f"s{first.series_number}_{opaque_key(first.series, place and place.root.resolve().name)}"
     parts = tuple(part for _, part in sorted(volumes, key=lambda volume: volume[0]))
     family = Family(f"{name}_{stack.orientation}".rstrip("_"), shared_type(frames))
-    return Candidate(name, first.series.subject, parts, f"{stack.orientation}_{stack.contrast}".strip("_"), family)
+    variant = f"{stack.orientation}_{stack.contrast}".strip("_")
+    return Candidate(name, first.series.subject, parts, variant, family, first.series.study)
 
 
 def _volumes(frames: list[Frame], options: Options) -> list[tuple[_Order, Part]]:
     """Those of one result, each with its place in the order of acquisition."""
     kind = first_kind(frame.kind for frame in frames)
-    is_in_order = bool(kind or options.each or options.series or options.as_repeats)
+    is_in_order = bool(kind or frames[0].is_noise or options.each or options.series or options.as_repeats)
     volumes: list[tuple[_Order, Part]] = []
     for number, alike in enumerate(by_weighting(frames)):
         order: dict[int, _Order] = {}

@@ -141,7 +141,7 @@ def _same_acquisition(host: Stack, stack: Stack) -> bool:
     """The slices' places are not compared: a partner with slices missing must be refused, not overlooked."""
     one, other = host.frames[0], stack.frames[0]
     same_study = (one.series.patient, one.series.study) == (other.series.patient, other.series.study)
-    if one.series == other.series or not same_study:
+    if one.series == other.series or not same_study or one.is_noise != other.is_noise:
         return False
     if one.repeat[0] or other.repeat[0] or not _parallel(one, other) or host.components & stack.components:
         return False

@@ -12,7 +12,7 @@ from nexdenoise.io.base.phase import is_one_turn, units_named
 from nexdenoise.io.base.vendor_words import map_kind, map_with_units
 from nexdenoise.io.formats.dicom.attributes import Attributes, as_list
 from nexdenoise.io.formats.dicom.diffusion import Weighting
-from nexdenoise.io.formats.dicom.private import ge, philips, siemens_setting
+from nexdenoise.io.formats.dicom.private import ge, philips, siemens, siemens_setting
 
 _GE_COMPONENTS = {0: Component.MAGNITUDE, 1: Component.PHASE, 2: Component.REAL, 3: Component.IMAGINARY}
 _PHILIPS_MAGNITUDES = {"W", "F", "IP", "OP", "SW_M"}  # Dixon and susceptibility-weighted images
@@ -31,10 +31,14 @@ class Scaling:
 
 
 def image_type(attributes: Attributes) -> tuple[str, ...]:
-    """An enhanced file's own image type sums up all its frames, so there the frame's is used."""
+    """The words of the frame's image type, followed by those that Siemens XA keeps apart as ImageTypeText.
+
+    An enhanced file's own ImageType sums up all its frames, so there the frame's type is used.
+    """
     own, frame = attributes.words("ImageType"), attributes.words("FrameType")
     is_summary = attributes.element("ImageType") is attributes.dataset.get(0x00080008)
-    return frame if frame and is_summary else own + frame[2:]
+    of_siemens = (str(word).strip().upper() for word in as_list(siemens(attributes, 0x00211175, "CS"))[2:])
+    return *(frame if frame and is_summary else own + frame[2:]), *of_siemens
 
 
 def components(attributes: Attributes) -> set[Component]:

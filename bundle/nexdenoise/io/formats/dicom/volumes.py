@@ -118,6 +118,7 @@ def _part(frames: Sequence[Frame], volume_count: int) -> Part:
         stated_units=first.scaling.phase_units,
         usual_units=USUAL_PHASE_UNITS.get(first.vendor, ()),
         is_uniform=first.is_uniform,
+        is_noise=first.is_noise,
         agent=first.agent,
         acquisitions=(parameters,),
     )
