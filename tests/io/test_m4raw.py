@@ -196,7 +196,7 @@ def test_named_files_that_are_masked_truncated_or_foreign_are_refused(tmp_path):
     assert refusal(path).startswith(f"{path}: truncated")
     with h5py.File(tmp_path / "weights.h5", "w") as file:
         file["layer"] = [1]
-    assert "not an M4Raw file" in refusal(tmp_path / "weights.h5")
+    assert "no MRD imaging data" in refusal(tmp_path / "weights.h5")
 
 
 def test_sizes_are_refused_from_the_header(tmp_path, monkeypatch):

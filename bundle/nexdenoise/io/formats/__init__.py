@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from nexdenoise.io.base.format import Format
-from nexdenoise.io.formats import dicom, itk_formats, m4raw, nifti, parrec
+from nexdenoise.io.formats import dicom, itk_formats, m4raw, mrd, nifti, parrec
 
-_LIST = (nifti.NIFTI, dicom.DICOM, parrec.PARREC, itk_formats.NRRD, itk_formats.METAIMAGE, m4raw.M4RAW)
+_LIST = (nifti.NIFTI, dicom.DICOM, parrec.PARREC, itk_formats.NRRD, itk_formats.METAIMAGE, m4raw.M4RAW, mrd.MRD)
 DEFAULT_FORMAT = nifti.NIFTI  # written where a source's own format cannot be
 FORMATS = {format.name: format for format in _LIST}
 WRITABLE_FORMATS = tuple(format.name for format in _LIST if format.write)
@@ -32,6 +32,8 @@ def format_of(path: Path) -> str | None:
         with path.open("rb") as file:
             start = file.read(_SIGNATURE_LENGTH)
     format = next((format for format in _LIST if format.has_signature(start)), BY_SUFFIX.get(image_suffix(path)))
+    if format is mrd.MRD and m4raw.is_m4raw(path):
+        return m4raw.M4RAW.name
     return format.name if format else None
 
 

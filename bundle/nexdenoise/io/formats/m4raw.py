@@ -1,15 +1,13 @@
 """M4Raw (Lyu et al., Scientific Data 10, 264, 2023): multi-coil k-space in HDF5, one file a repeat."""
 
 import importlib.util
-import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from xml.etree import ElementTree
 
-import nibabel as nib
 import numpy as np
 
 from nexdenoise.errors import Refusal
@@ -17,12 +15,14 @@ from nexdenoise.io.base.acquisition import contrast_difference, positive, whole
 from nexdenoise.io.base.format import Findings, Format, InputFile
 from nexdenoise.io.base.guards import check_size, check_stored_size, damaged, reading
 from nexdenoise.io.base.parts import Candidate, Component, Grid, Part, grouped, opaque_key, size_text
+from nexdenoise.io.formats.mrd.header import Header
+from nexdenoise.io.formats.mrd.layout import unoriented_header
 from nexdenoise.options import Options
+from nexdenoise.physics.reconstruction.grappa import CALIBRATION_SIZE, Lattice
 from nexdenoise.scan import Acquisition
 
 _KIND = "an M4Raw file"
 _NAME = re.compile(r"(?P<study>.+)_(?P<contrast>T1|T2|FLAIR|GRE)(?P<repeat>\d\d)\.h5", re.IGNORECASE)
-_SETTINGS = {"TR": "repetition time", "TE": "echo time", "TI": "inversion time"}
 _PUBLISHED_SLICE_SPACING = 6.0  # mm: 5 thick, with a gap of 1
 _MOST_COILS = 32  # M4Raw has 4; the memory to combine them grows with the square
 _LONGEST_HEADER = 2**20  # bytes
@@ -36,6 +36,16 @@ class _Repeat:
     spacing: tuple[float, float, float]  # mm along phase, readout, slice
     settings: dict[str, float]
     acquisition: Acquisition
+
+
+def is_m4raw(path: Path) -> bool:
+    """Whether an HDF5 file holds M4Raw's array. One that cannot be opened goes by its name."""
+    with suppress(ImportError, OSError):
+        import h5py
+
+        with h5py.File(path, "r") as file:
+            return "kspace" in file
+    return bool(_NAME.fullmatch(path.name))
 
 
 def find_m4raw_scans(files: Sequence[InputFile], options: Options, findings: Findings) -> None:
@@ -63,11 +73,7 @@ def _candidate(repeats: Sequence[_Repeat]) -> Candidate:
     _check_repeats(repeats)
     slices, coils, rows, columns = first.shape
     check_size(first.path, (columns, rows, slices), coils * len(repeats))
-    # With neither a qform nor an sform, a NIfTI result has the voxel size and claims no orientation.
-    header = nib.Nifti1Header()
-    header.set_data_shape((columns, rows, slices))
-    header.set_zooms(first.spacing)
-    header.set_xyzt_units("mm")
+    header = unoriented_header((columns, rows, slices), first.spacing)
     subject = opaque_key("m4raw", study)  # the study number begins with a date, so only its digest is shown
     part = Part(
         Component.COMPLEX,
@@ -136,43 +142,26 @@ def _read_header(path: Path) -> _Repeat:
         check_size(path, (columns, rows, slices), coils)
         if coils > _MOST_COILS:
             raise Refusal(f"{path}: {coils} coils, and the limit is {_MOST_COILS}. Combine them, and give NIfTI.")
-        check_size(path, (columns, rows, coils), coils)  # one slice's coil covariances
         check_stored_size(path, kspace.nbytes, compressed=kspace.compression is not None)
-        root = ElementTree.fromstring(np.asarray(xml[()]).item())
-    spacing = _spacing(path, root, rows, columns)
-    stated = {name: _number(root, f"sequenceParameters/{tag}") for tag, name in _SETTINGS.items()}
-    settings = {name: value for name, value in stated.items() if value is not None}
+        header = Header(np.asarray(xml[()]).item())
+    settings = header.settings()
+    first, last = (header.number(f"kspace_encoding_step_1/{end}") for end in ("minimum", "maximum"))
     acquisition = Acquisition(
-        echo_time=positive(stated["echo time"], 1e-3),
-        inversion_time=positive(stated["inversion time"], 1e-3),
-        acquired_matrix=(_acquired_lines(root), whole(_number(root, "encodedSpace/matrixSize/x")), None),
+        echo_time=positive(settings.get("echo time"), 1e-3),
+        inversion_time=positive(settings.get("inversion time"), 1e-3),
+        acquired_matrix=(whole(last and last - first + 1), whole(header.number("encodedSpace/matrixSize/x")), None),
         is_2d=True,
-        slice_thickness=positive(_number(root, "sliceThickness") or _number(root, "reconSpace/fieldOfView_mm/z")),
+        slice_thickness=positive(header.number("sliceThickness") or header.number("reconSpace/fieldOfView_mm/z")),
     )
-    return _Repeat(path, (slices, coils, rows, columns), spacing, settings, acquisition)
+    return _Repeat(path, (slices, coils, rows, columns), _spacing(path, header, rows, columns), settings, acquisition)
 
 
-def _acquired_lines(root: ElementTree.Element) -> int | None:
-    first, last = (_number(root, f"kspace_encoding_step_1/{end}") for end in ("minimum", "maximum"))
-    return whole(last - (first or 0) + 1) if last else None
-
-
-def _number(root: ElementTree.Element, tags: str) -> float | None:
-    """M4Raw's header does not follow the ISMRMRD schema, so tags are sought at any depth and may hold "N/A"."""
-    try:
-        value = float(root.findtext(".//{*}" + tags.replace("/", "/{*}"), ""))
-    except ValueError:
-        return None
-    return value if math.isfinite(value) else None
-
-
-def _spacing(path: Path, root: ElementTree.Element, rows: int, columns: int) -> tuple[float, float, float]:
-    # In ISMRMRD, x is the readout.
-    height, width = (_number(root, f"reconSpace/fieldOfView_mm/{axis}") or 0.0 for axis in "xy")
-    step = _number(root, "spacingBetweenSlices") or _PUBLISHED_SLICE_SPACING
+def _spacing(path: Path, header: Header, rows: int, columns: int) -> tuple[float, float, float]:
+    _, width, height = header.zyx("reconSpace/fieldOfView_mm").tolist()
+    step = header.number("spacingBetweenSlices") or _PUBLISHED_SLICE_SPACING
     if min(height, width, step) <= 0:
         raise damaged(path, "the header gives no valid field of view and slice spacing")
-    matrix = tuple(int(_number(root, f"reconSpace/matrixSize/{axis}") or 0) for axis in "xy")
+    matrix = tuple(int(header.number(f"reconSpace/matrixSize/{axis}")) for axis in "xy")
     if matrix != (rows, columns):
         raise Refusal(
             f"{path}: its k-space is {size_text((rows, columns))} and its header's image {size_text(matrix)}, so the "
@@ -182,11 +171,21 @@ def _spacing(path: Path, root: ElementTree.Element, rows: int, columns: int) -> 
 
 
 def _slices(repeats: Sequence[_Repeat]) -> Iterator[np.ndarray]:
-    from nexdenoise.physics.reconstruction.coils import combined_images
+    from nexdenoise.physics.reconstruction.coils import centred_ifft, coil_weights, covariance
 
-    for volume in combined_images(_read_kspace(repeats)):
-        for plane in volume:
-            yield plane.T
+    samples = np.moveaxis(_read_kspace(repeats), 2, -1)  # (repeat, slice, readout, phase, coil)
+    sizes = samples.shape[2:4]
+    rows, columns = (slice(max(0, (n - CALIBRATION_SIZE) // 2), (n + CALIBRATION_SIZE) // 2) for n in sizes)
+    calibrations = list(samples[:, :, None, rows, columns].swapaxes(0, 1).copy())
+    for repeat in samples:
+        repeat[...] = centred_ifft(repeat, (1, 2))
+    # M4Raw has no noise scan, but its corners are air. The edges of k-space would not do: sharp anatomy reaches them.
+    corner_rows, corner_columns = (np.r_[: n // 8 + 1, n - n // 8 : n] for n in sizes)
+    noise = covariance(samples[:, :, corner_rows[:, None], corner_columns])
+    positions = [(np.arange(n) - n // 2) / n for n in (1, *sizes)]
+    weights = np.concatenate(list(coil_weights(calibrations, noise, positions, Lattice())))
+    for repeat in samples:
+        yield from (repeat * weights).sum(-1).mT
 
 
 def _read_kspace(repeats: Sequence[_Repeat]) -> np.ndarray:
@@ -226,6 +225,6 @@ M4RAW = Format(
     name="m4raw",
     title="M4Raw",
     suffixes=(".h5",),
-    has_signature=lambda start: start.startswith(b"\x89HDF\r\n"),
+    has_signature=lambda start: False,  # it shares MRD's, and `is_m4raw` tells them apart
     find_scans=find_m4raw_scans,
 )

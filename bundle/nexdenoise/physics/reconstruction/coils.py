@@ -1,74 +1,91 @@
-"""Fully sampled multi-coil k-space to one complex image a repeat, by adaptive combination (Walsh et al., 2000)."""
+"""Weights that combine coil images linearly into one complex image: adaptive combination (Walsh et al., 2000).
+
+Arrays have the axes (z, y, x, coil). A 2D slice is a slab with a z of length 1.
+"""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
-_WIDTH = 6  # voxels: the Gaussian's σ. It spans so many that no voxel's noise sways its own weights.
-_PULL = 0.5  # noise variances. Where the signal is weaker than this, the weights tend to fixed ones, not to the noise.
+from nexdenoise.physics.reconstruction.grappa import Lattice, fit_kernel, with_unfolding
+
+_SMOOTHING = 0.7  # σ of the Gaussian that averages the coils' covariance, in voxels of the calibration image
+_MARGIN = 1.5  # such voxels at each edge mix with the opposite edge, so the sensitivities further in are used
 _SHRINKAGE = 0.01  # keeps a dead coil from making the noise covariance singular
 
 
-def combined_images(kspace: np.ndarray) -> np.ndarray:
-    """(repeat, slice, coil, readout, phase) to (repeat, slice, readout, phase), with the same weights for each repeat.
+def centred_ifft(kspace: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """The orthonormal inverse FFT, with the centres of k-space and of the image at index n // 2."""
+    return fft.fftshift(fft.ifftn(fft.ifftshift(kspace, axes), axes=axes, norm="ortho", overwrite_x=True), axes)
 
-    The sensitivities have unit norm, so the signal has the scale of a root-sum-of-squares image, and coils with
-    independent noise of one σ give that σ. They come from covariances, which a repeat's phase does not change.
-    The corners of the field of view must be air. `kspace` is overwritten.
+
+def covariance(samples: np.ndarray) -> np.ndarray:
+    """The (coil, coil) covariance of zero-mean samples (..., coil)."""
+    rows = samples.reshape(-1, samples.shape[-1]).astype(np.complex128)
+    return rows.T @ rows.conj() / len(rows)
+
+
+def coil_weights(
+    calibrations: Sequence[np.ndarray], noise: np.ndarray, positions: Sequence[np.ndarray], lattice: Lattice
+) -> Iterator[np.ndarray]:
+    """For each slab, the weights (z, y, x, coil) to multiply its zero-filled coil images by, before summing them.
+
+    The sum has the scale of a root-sum-of-squares image, and the highest SNR that the coils' noise allows.
+
+    Args:
+        calibrations: for each slab, the fully sampled centre of k-space, (repeat, kz, ky, kx, coil).
+        noise: the (coil, coil) covariance of one k-space sample's noise.
+        positions: of the voxels along z, y and x, from the centre, as fractions of the encoded field of view.
+        lattice: the lines that the images have. The weights unfold any undersampling.
     """
-    for repeat in kspace:
-        repeat[...] = _inverse_fft(repeat)
-    coil_images = kspace
-    # The edges of k-space would not do for noise: sharp anatomy reaches them, and whitening would then shade it.
-    rows, columns = (np.r_[: n // 8 + 1, n - n // 8 : n] for n in kspace.shape[3:])
-    noise = _covariance(coil_images[..., rows[:, None], columns])
-    noise += _SHRINKAGE * np.trace(noise).real / len(noise) * np.eye(len(noise))
-    colour: np.ndarray = np.linalg.cholesky(noise)
-    whiten: np.ndarray = np.linalg.inv(colour)
-    # One virtual coil gives the phase reference of all slices, so that their phases stay comparable.
-    reference: np.ndarray = np.linalg.eigh(whiten @ _covariance(coil_images) @ whiten.conj().T)[1][:, -1]
-    reference *= np.exp(-1j * np.angle(reference[np.abs(reference).argmax()]))
-    colour, whiten, reference = (values.astype(np.complex64) for values in (colour, whiten, reference))
-
-    images = np.empty(kspace.shape[:2] + kspace.shape[3:], np.complex64)
-    for z in range(kspace.shape[1]):
-        coils = np.tensordot(whiten, coil_images[:, z], (1, 1))  # (coil, repeat, readout, phase)
-        weights = _sensitivities(coils, reference)
-        scale = np.linalg.norm(np.tensordot(colour, weights, 1), axis=0)
-        images[:, z] = (weights.conj()[:, None] * coils).sum(0) * scale
-    return images
-
-
-def _inverse_fft(kspace: np.ndarray) -> np.ndarray:
-    axes = (-2, -1)
-    return fft.fftshift(fft.ifft2(fft.ifftshift(kspace, axes), norm="ortho"), axes)
+    colour = np.linalg.cholesky(noise + _SHRINKAGE * np.trace(noise).real / len(noise) * np.eye(len(noise)))
+    colour, whiten = colour.astype(np.complex64), np.linalg.inv(colour).astype(np.complex64)
+    # One virtual coil gives the phase reference of all slabs, so that their phases stay comparable.
+    reference = np.linalg.eigh(whiten @ sum(map(covariance, calibrations)) @ whiten.conj().T)[1][:, -1]
+    reference = (reference * np.exp(-1j * np.angle(reference[np.abs(reference).argmax()]))).astype(np.complex64)
+    for calibration in calibrations:
+        whitened = calibration @ whiten.T
+        coarse = _sensitivities(whitened, reference)
+        kernel = fit_kernel(whitened, lattice) if lattice.acceleration > 1 else None
+        weights = np.empty((*map(len, positions), len(noise)), np.complex64)
+        for plane, z in zip(weights, positions[0][:, None], strict=True):
+            vectors = coarse
+            for axis, along in enumerate((z, *positions[1:])):
+                vectors = _interpolated(vectors, along, axis)
+            phase = np.exp(1j * np.angle(vectors[0] @ reference.conj()))
+            scale = np.linalg.norm(vectors[0] @ colour.T, axis=-1) / np.vecdot(vectors[0], vectors[0]).real
+            combining = vectors[0].conj() * (phase * scale)[..., None]
+            plane[...] = (
+                combining if kernel is None else with_unfolding(combining, kernel, z, *positions[1:])
+            ) @ whiten
+        yield weights
 
 
-def _covariance(coil_images: np.ndarray) -> np.ndarray:
-    """Between coils, over all repeats and slices."""
-    planes = (plane.reshape(len(plane), -1).astype(np.complex128) for repeat in coil_images for plane in repeat)
-    return np.mean([plane @ plane.conj().T / plane.shape[1] for plane in planes], axis=0)
+def noise_level(weights: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The σ (z, y, x) of one component of the combined image, given the (coil, coil) covariance of the coil images."""
+    return np.sqrt([np.vecdot(plane, plane @ noise.astype(np.complex64)).real / 2 for plane in weights])
 
 
-def _sensitivities(coils: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """Unit vectors (coil, row, column): the strongest eigenvector of the whitened coils' local covariance."""
-    (down_rows, up_rows), (down_columns, up_columns) = map(_resampling, coils.shape[2:])
-    local = np.array([down_rows @ (coil * coils.conj()).mean(1) @ down_columns.T for coil in coils])
-    local = local.transpose(2, 3, 0, 1) + _PULL * np.outer(reference, reference.conj())
-    vectors = np.linalg.eigh(local)[1][..., -1]
-    # An eigenvector's phase is arbitrary. Its projector has none, and so can be interpolated.
-    projectors = up_rows @ np.einsum("yxi,yxj->ijyx", vectors, vectors.conj()) @ up_columns.T
-    weights = reference[:, None, None]
-    for _ in range(3):  # once leaves the wrong direction where the reference coil is nearly blind
-        weights = (projectors * weights).sum(1)
-        weights /= np.maximum(np.linalg.norm(weights, axis=0), np.finfo(np.float32).tiny)
-    return weights
+def _sensitivities(kspace: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The strongest eigenvector of the whitened coils' local covariance, which a repeat's phase does not change.
+
+    The grid is as coarse as the calibration data, and starts at the centre of the field of view.
+    """
+    window = np.einsum("z,y,x->zyx", *(np.hanning(n + 2)[1:-1].astype(np.float32) for n in kspace.shape[1:4]))
+    images = np.moveaxis(fft.ifftn(kspace * window[..., None], axes=(1, 2, 3), norm="ortho"), 0, -1)
+    local = ndimage.gaussian_filter(images @ images.conj().mT / len(kspace), _SMOOTHING, mode="wrap", axes=(0, 1, 2))
+    # Where the signal is weaker than the coils' summed noise, the weights tend to fixed ones. If they followed the
+    # noise, air would get a floor.
+    local += len(reference) * np.mean(window**2) * np.outer(reference, reference.conj())
+    return np.array([np.linalg.eigh(plane)[1][..., -1] for plane in local])
 
 
-def _resampling(length: int) -> tuple[np.ndarray, np.ndarray]:
-    """Matrices that blur an axis onto knots, and that interpolate back. Knots save most of the eigenvectors."""
-    voxels = np.arange(length)
-    knots = np.linspace(0, length - 1, length // _WIDTH + 2)
-    distance = np.abs(voxels - knots[:, None]) / _WIDTH
-    down = np.exp(-0.5 * distance**2) * (distance < 5)  # the far tail would be subnormal numbers, which are slow
-    up = np.array([np.interp(voxels, knots, one) for one in np.eye(len(knots))]).T
-    return (down / down.sum(1, keepdims=True)).astype(np.float32), up.astype(np.float32)
+def _interpolated(vectors: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
+    """Linear interpolation of eigenvectors. Their phases are arbitrary, so neighbours are first aligned."""
+    following = np.roll(vectors, -1, axis)
+    step = following * np.exp(-1j * np.angle(np.vecdot(vectors, following)))[..., None] - vectors
+    limit = max(0, vectors.shape[axis] / 2 - _MARGIN)
+    index, fraction = np.divmod((positions * vectors.shape[axis]).clip(-limit, limit), 1)
+    start, step = (values.take(index.astype(int), axis, mode="wrap") for values in (vectors, step))
+    return start + step * fraction.astype(np.float32).reshape(-1, *[1] * (3 - axis))
