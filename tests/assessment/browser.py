@@ -14,7 +14,7 @@ from PIL import Image
 FLAGS = (
     "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
     "--disable-component-update", "--disable-sync", "--disable-dev-shm-usage", "--hide-scrollbars",
-    "--force-color-profile=srgb", "--remote-debugging-pipe",
+    "--force-color-profile=srgb", "--disable-smooth-scrolling", "--remote-debugging-pipe",
 )  # fmt: skip
 PATIENCE = 60  # seconds
 LAPTOP, PHONE = (1366, 660), (390, 720)
@@ -39,7 +39,7 @@ class Browser:
             os.killpg(self.process.pid, signal.SIGKILL)
 
     def resize(self, width, height):
-        size, is_phone = {"width": width, "height": height}, (width, height) == PHONE
+        size, is_phone = {"width": width, "height": height}, min(width, height) == PHONE[0]
         self.call("Emulation.setDeviceMetricsOverride", **size, deviceScaleFactor=1, mobile=is_phone)
         self.call("Emulation.setTouchEmulationEnabled", enabled=is_phone)
 
@@ -73,6 +73,12 @@ class Browser:
         while not self.seen("Page.loadEventFired"):
             self.receive()
         self.evaluate("ready")
+
+    def settle(self):
+        """Wait until the page has stopped scrolling, and has been told so."""
+        frames = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => done(scrollY))))"
+        while self.evaluate(frames) != self.evaluate(frames):
+            pass
 
     def evaluate(self, expression):
         answer = self.call("Runtime.evaluate", expression=expression, awaitPromise=True, returnByValue=True)
@@ -114,7 +120,7 @@ class Browser:
         self.mouse("Wheel", place, deltaX=0, deltaY=pixels, modifiers=2 * with_control)
 
     def press(self, key):
-        code = {" ": 32, "ArrowLeft": 37, "ArrowUp": 38, "ArrowRight": 39, "ArrowDown": 40}.get(key, 0)
+        code = {"Escape": 27, " ": 32, "ArrowLeft": 37, "ArrowUp": 38, "ArrowRight": 39, "ArrowDown": 40}.get(key, 0)
         for kind in ("rawKeyDown", "keyUp"):
             self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code)
 
@@ -123,6 +129,9 @@ class Browser:
         for kind, places in (("Start", start), *(("Move", places) for places in way), ("End", [])):
             points = [{**place, "id": finger} for finger, place in enumerate(places)]
             self.call("Input.dispatchTouchEvent", type=f"touch{kind}", touchPoints=points)
+
+    def pdf(self):
+        return base64.b64decode(self.call("Page.printToPDF", paperWidth=8.27, paperHeight=11.69)["data"])
 
     def screen(self):
         shot = self.call("Page.captureScreenshot", optimizeForSpeed=True)

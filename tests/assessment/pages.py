@@ -1,5 +1,7 @@
 """Reports of volumes whose every voxel is known, made without the network, and the selectors of their parts."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 from nexdenoise.assessment.assess import Assessment
@@ -11,14 +13,19 @@ PLANES = ("Sagittal", "Coronal", "Axial")
 RAS = np.array([[1.0, 0, 0, -5], [0, 1, 0, -6], [0, 0, 1, -7], [0, 0, 0, 1]])
 
 
-def page_of(before, after=None, noise=0.1, affine=RAS, provenance=PROVENANCE, scan=None, **findings):
-    """Of two repeats, or of a series if the volumes have four axes. `scan` holds other fields of the Scan."""
+def page_of(before, after=None, noise=0.1, affine=RAS, provenance=PROVENANCE, scan=None, **fields):
+    """The report of two repeats, or of a series if the arrays are 4D. `scan` and `fields` go to Scan and Assessment."""
     kind = np.complex64 if np.iscomplexobj(before) else np.float32
     before = before.astype(kind, copy=False)
     after = before if after is None else after.astype(kind)
     scan = Scan(before if before.ndim == 4 else np.broadcast_to(before, (2, *before.shape)), affine, **scan or {})
-    assessment = Assessment(after, before, np.broadcast_to(np.float32(noise), before.shape), **findings)
+    assessment = Assessment(after, before, np.broadcast_to(np.float32(noise), before.shape), **fields)
     return render_report(scan, assessment, provenance)
+
+
+def findings_of(*changes, sigma=1.0, phrases=()):
+    """All that the report reads of the findings."""
+    return SimpleNamespace(changes=changes, noise=SimpleNamespace(sigma=sigma), phrases=lambda: phrases)
 
 
 def view(plane, panel="compare"):

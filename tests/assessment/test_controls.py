@@ -83,6 +83,8 @@ def test_enlarge_zooms_on_the_crosshair_within_the_window(browser, show, size):
     assert assert_crosshair_is_on_the_spot(*browser.pixels(frame("Axial"))) >= 2 * width / SHAPE[0] - 1
     box = browser.box(view("Axial"))
     assert browser.box("#readout")["bottom"] <= box["top"] and box["bottom"] <= size[1]
+    browser.press(" ")
+    assert browser.text(button) == "Back" and browser.on(f"{view('Axial')} .wipe input", "wipe => wipe.value") == "1"
     browser.click(button)
     assert browser.box(image("Axial"))["width"] == pytest.approx(width)
 
@@ -93,7 +95,9 @@ def test_wheel_keys_and_sliders_follow_the_file_s_order_and_the_readout_follows_
     for plane, index in zip(PLANES, (3, 4, 5), strict=True):
         browser.slide(f"{view(plane)} .slice", index)
     assert slices(browser) == voxel(browser) == (3, 4, 5)
+    across_and_down = ((36, 40), (27, 32)) if direction == 1 else ((3, 40), (4, 32))
     place, scrolled = browser.place(image("Axial"), 0.31, 0.61), browser.evaluate("scrollY")
+    browser.click(image("Axial"), *((0.5 + index) / length for index, length in across_and_down))  # on the crosshair
     browser.mouse("Moved", place)
     x, y, _ = voxel(browser)
     assert (x, y) != (3, 4)
@@ -115,6 +119,60 @@ def test_wheel_keys_and_sliders_follow_the_file_s_order_and_the_readout_follows_
     browser.press("+")
     assert browser.on(f"{view('Axial')} .wipe input", "wipe => wipe.value") == "1"
     assert browser.text("#zoom-value") == "1.4×" and browser.evaluate("scrollY") == scrolled
+
+
+def test_the_wheel_scrolls_the_page_past_images_and_the_readout_follows(browser, show):
+    show(NUMBERED)
+    start = slices(browser)
+    place = {axis: round(at) for axis, at in browser.place(image("Axial"), 0.31, 0.21).items()}  # as a wheel's is
+
+    def assert_scrolls():
+        scrolled = browser.evaluate("scrollY")
+        browser.wheel(place, 40)
+        browser.settle()
+        assert browser.evaluate("scrollY") > scrolled and slices(browser)[2] == start[2]
+        box = browser.box(image("Axial"))
+        assert voxel(browser)[1] == 31 - int(32 * (place["y"] - box["top"]) / box["height"])
+
+    browser.mouse("Moved", place)
+    assert_scrolls()
+    assert_scrolls()
+    browser.drag(place)  # a click gives the image the wheel, and either of these takes it back
+    browser.press("Escape")
+    assert_scrolls()
+    browser.drag(place)
+    browser.mouse("Moved", {"x": 2, "y": place["y"]})
+    browser.mouse("Moved", place)
+    assert_scrolls()
+
+
+def test_a_slider_in_use_keeps_the_arrow_keys_wherever_the_mouse_is(browser, show):
+    show(np.stack([NUMBERED] * 4))
+    start = slices(browser)
+    browser.click("#volume", 0.01)
+    browser.mouse("Moved", browser.place(image("Axial")))
+    browser.press("ArrowRight")
+    assert browser.text("#volume-value") == "1 of 0–3" and slices(browser) == start
+    browser.press(" ")
+    assert browser.on(f"{view('Axial')} .wipe input", "wipe => wipe.value") == "1"
+    browser.click(image("Axial"))
+    browser.press("ArrowRight")
+    assert browser.text("#volume-value") == "1 of 0–3" and slices(browser)[2] == start[2] + 1
+
+
+def test_zooming_by_key_or_slider_keeps_the_pan(browser, show):
+    show(NUMBERED)
+    browser.slide("#zoom", 2)
+    centre = browser.place(frame("Axial"))
+    browser.drag(centre, {"x": centre["x"] + 150, "y": centre["y"] - 100})
+    browser.mouse("Moved", centre)
+    panned_to = voxel(browser)
+    assert panned_to[:2] != slices(browser)[:2]
+    for key, zoom in (("+", "5.0×"), ("-", "3.5×")):
+        browser.press(key)
+        assert browser.text("#zoom-value") == zoom and voxel(browser) == panned_to
+    browser.slide("#zoom", 2.2)
+    assert voxel(browser) == panned_to
 
 
 @pytest.mark.parametrize(("level", "sigma"), [(4e5, 3718), (1, 1e-4), (-3e-6, 2e-7)])
@@ -152,10 +210,23 @@ def test_a_phone_stacks_large_images_and_cuts_nothing_off(browser, show):
         .filter(part => part.getBoundingClientRect().right > 390 || part.scrollWidth > part.clientWidth + 1)
         .map(part => part.outerHTML.slice(0, 80))"""
     assert browser.evaluate(faults) == [] and browser.evaluate("document.documentElement.scrollWidth") == PHONE[0]
-    parts = [browser.box(f"{view('Sagittal')} {part}") for part in ("b", ".number", ".slice", "button")]
+    parts = [browser.box(f"{view('Sagittal')} {part}") for part in ("b", ".number", "button")]
     assert all(left["right"] <= right["left"] for left, right in pairwise(parts))
-    browser.reveal(view("Coronal", "noise"))
-    assert browser.box("#readout")["top"] == 0
+
+
+@pytest.mark.parametrize("size", [PHONE, PHONE[::-1], (901, 700), (1024, 700)], ids=str)
+def test_at_any_width_the_controls_stay_in_reach_and_leave_room_for_an_image(browser, show, size):
+    show(np.stack([NUMBERED, NUMBERED]), size=size)
+    last = view("Coronal", "noise")
+    browser.on(last, "figure => figure.scrollIntoView()")
+    for control in ("volume", "hold", "zoom", "window", "level", "crosshair", "reset", "readout"):
+        assert (
+            0
+            <= browser.box(f"#{control}")["top"]
+            < browser.box(f"#{control}")["bottom"]
+            <= browser.box(last)["top"] + 1
+        )
+    assert browser.box(last)["bottom"] <= size[1] and browser.box(f"{last} .slice")["width"] > 200
 
 
 def test_fingers_tap_pinch_and_pan(browser, show):

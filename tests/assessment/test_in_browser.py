@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from ..io.synthetic import affine
-from .pages import PLANES, PROVENANCE, image, number, view
+from .browser import LAPTOP, PHONE
+from .pages import PLANES, PROVENANCE, frame, image, number, view
 
 WIPE = f"{view('Axial')} .wipe input"
 
@@ -86,6 +87,44 @@ def test_wipe_window_and_scales_in_any_units(browser, show, unit):
     assert values_at(browser, "noise", (0.1, 0.1), (0.1, 0.9)) == pytest.approx([0.2 * unit, 0.1 * unit], rel=0.03)
 
 
+def test_the_image_is_labelled_with_what_it_shows(browser, show):
+    show(np.ones((10, 20, 20)), np.full((10, 20, 20), 0.4))  # narrow, so the axial view has black margins
+    colours = {"Before": (69, 79, 93), "After": (18, 90, 120)}
+    for wipe, shown in (
+        (1, {"Before"}),
+        (0.9, {"Before"}),
+        (0.5, {"Before", "After"}),
+        (0.1, {"After"}),
+        (0, {"After"}),
+    ):
+        browser.slide(WIPE, wipe)
+        (pixels,) = browser.pixels(frame("Axial"))
+        assert {name for name, colour in colours.items() if (pixels == colour).all(-1).sum() > 100} == shown
+        row = pixels[len(pixels) // 4, :, 0]
+        assert {name for name, shade in (("Before", 255), ("After", 102)) if (row == shade).sum() > 20} == shown
+    assert [browser.text(f"{view('Axial')} .after .name"), browser.text(f"{view('Axial')} .wipe")] == ["After", ""]
+
+
+@pytest.mark.parametrize("size", [LAPTOP, PHONE], ids=["laptop", "phone"])
+def test_paper_has_all_of_before_above_all_of_after(browser, show, size):
+    before = np.ones((20, 20, 20))
+    before[:5, :5] = 0.4  # the back, on the patient's left
+    show(before, 0.5 * before, size=size)
+    browser.slide(WIPE, 0.9)
+    pdf = browser.pdf()
+    assert len(re.findall(rb"/Type\s*/Page\b", pdf)) == 2
+    assert b"/Width 1200" in pdf and b"/Width 20\n" not in pdf  # a PDF viewer would smooth 20 pixels
+    browser.call("Emulation.setEmulatedMedia", media="print")
+    try:
+        browser.resize(700, 1000)
+        layers = [f"{view('Axial')} .{name}" for name in ("before", "after")]
+        assert [browser.text(f"{layer} .name") for layer in layers] == ["Before", "After"]
+        for pixels, white in zip(bare(browser, *layers), (255, 128), strict=True):
+            assert pixels[[5, 5, -5, -5], [5, -5, 5, -5], 1] == pytest.approx([white] * 3 + [0.4 * white], abs=1)
+    finally:
+        browser.call("Emulation.setEmulatedMedia", media="")
+
+
 def test_negative_values_are_shades_of_grey_too(browser, show):
     volume = np.zeros((20, 20, 4))
     volume[:, 15:], volume[:, 10:15], volume[:, :5] = -800, -400, 300
@@ -94,6 +133,7 @@ def test_negative_values_are_shades_of_grey_too(browser, show):
     assert values_at(browser, "compare", *places) == pytest.approx([-800, -400, 0, 300], abs=10)
     text = browser.text("body")
     assert "2 signed repeats" in text and "with their sign" in text and "lean positive" not in text
+    assert "Hold window" not in text and "with the volume" not in text
     assert not browser.on("#phase", "section => section.checkVisibility()")
 
 
@@ -107,7 +147,7 @@ def test_a_complex_result_shows_its_magnitude_and_its_phase(browser, show):
     assert "= removed 4.0" in readout and "phase 2.00 → −1.00 rad" in readout
 
 
-def test_each_volume_of_a_series_can_be_chosen_and_has_its_own_window(browser, show):
+def test_each_volume_of_a_series_can_be_chosen_and_has_its_own_window_unless_that_is_held(browser, show):
     series = np.array([1000, 100, 10])[:, None, None, None] * np.ones((3, 20, 20, 4))
     series[2, :, 10:] = 5  # the front
     show(series)
@@ -115,6 +155,14 @@ def test_each_volume_of_a_series_can_be_chosen_and_has_its_own_window(browser, s
     browser.slide("#volume", 2)
     assert browser.text("#volume-value") == "2 of 0–2" and "after 10.0" in browser.text("#readout")
     assert values_at(browser, "compare", (0.2, 0.8), (0.8, 0.8)) == pytest.approx([5, 10], abs=0.1)
+    assert "change with the volume" in browser.text("#compare")
+    browser.slide("#volume", 0)
+    browser.click("#hold")
+    browser.slide("#volume", 1)
+    assert grey(browser)[20, 20] == pytest.approx(25.5, abs=1) and "after 100.0" in browser.text("#readout")
+    assert "are held" in browser.text("#compare")
+    browser.click("#hold")
+    assert grey(browser)[20, 20] == 255
 
 
 @pytest.mark.parametrize("most_voxels", [10**7, 1_100_000, 600_000], ids=["whole", "some slices", "some rows"])
@@ -148,7 +196,7 @@ def test_one_slice_with_missing_voxels(browser, show):
 
 def test_text_stays_text_and_no_other_script_runs(browser, show):
     markup = "</script><b id=made>$data</b>"
-    show(np.ones((4, 4, 4)), why_no_gain=markup, provenance={**PROVENANCE, "options": {markup: markup}})
+    show(np.ones((4, 4, 4)), why_no_gain=markup, provenance={**PROVENANCE, "options": {"strength": 1, markup: markup}})
     assert browser.text("body").count(markup) == 3 and browser.on("#made", "element => element === null")
     add_script = "body => body.append(Object.assign(document.createElement('script'), {text: 'window.ran = true'}))"
     browser.on("body", add_script)

@@ -12,16 +12,21 @@ from nexdenoise.assessment.report.orientation import orientation_of
 from nexdenoise.assessment.report.page import render_report
 from nexdenoise.assessment.report.planes import MOST_VOXELS, choose_blocks
 from nexdenoise.assessment.report.volumes import choose_volumes
-from nexdenoise.findings import Findings, RepeatChange
+from nexdenoise.findings import RepeatChange
 from nexdenoise.scan import Acquisition, Scan
 
-from .pages import PROVENANCE, RAS, page_of
+from ..io.synthetic import affine
+from .pages import PROVENANCE, RAS, findings_of, page_of
 
 ONES = np.ones((4, 5, 6))
 
 
 def data_of(page):
     return json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
+
+
+def part_of(page, name):
+    return re.search(rf'<(\w+) id="{name}">(.*?)</\1>', page.decode(), re.DOTALL)[2]
 
 
 def planes_of(page):
@@ -34,7 +39,7 @@ def labels_of(page):
 
 def test_the_findings_are_stated():
     changes = [RepeatChange(2, 0.31, 0.5, True, 12.34, 0.042), RepeatChange(3, 0, 0, False, None, 0)]
-    page = page_of(ONES, findings=Findings(changes), gain=Gain(5.68, 7.4)).decode()
+    page = page_of(ONES, findings=findings_of(*changes), gain=Gain(5.68, 7.4)).decode()
     for text in ("Equivalent to 7.4 repeats", "5.7 dB less", "at least 3 σ", "12.3°", "0.31 mm, 0.5°", "4.2%"):
         assert text in page
     for text in ("none detected", PROVENANCE["weights_sha256"], "strength 0.5", "For research only"):
@@ -43,9 +48,27 @@ def test_the_findings_are_stated():
 
 
 def test_a_loss_is_not_called_a_gain_and_a_missing_gain_says_why():
-    assert "1.0 dB MORE error" in page_of(ONES, gain=Gain(-1.0, 1.6)).decode()
+    card = part_of(page_of(ONES, gain=Gain(-1.0, 1.6)), "gain")
+    assert "Worse than averaging" in card and "1.0 dB MORE error" in card
     page = page_of(ONES, why_no_gain="Too dark.").decode()
     assert "Too dark." in page and "Equivalent" not in page
+
+
+@pytest.mark.parametrize(("strength", "decibels", "headline"), [(0, 1.4, "not denoised"), (0.05, 0.4, "No clear gain")])
+def test_the_estimate_s_own_error_is_not_called_a_gain(strength, decibels, headline):
+    provenance = {**PROVENANCE, "options": {"strength": strength}}
+    card = part_of(page_of(ONES, provenance=provenance, gain=Gain(decibels, 2.3)), "gain")
+    assert headline in card and "Equivalent" not in card and "dB less" not in card
+
+
+def test_large_motion_gets_the_banner_and_small_motion_or_a_slight_tilt_does_not():
+    still, turned = RepeatChange(2, 0.3, 0.2, True, None, 0), RepeatChange(3, 27.64, 27.2, True, None, 0.19)
+    page = page_of(ONES, affine=affine((7, 0, 0), (1, 1, 3)), findings=findings_of(still))
+    assert part_of(page, "warnings") == "" and "oblique by up to 7°" in part_of(page, "notes")
+    page = page_of(ONES, findings=findings_of(still, turned))
+    assert "Large motion in repeat 3: up to 27.6 mm and 27.2°" in part_of(page, "warnings")
+    assert re.findall(r'<tr class="warning"><td>(\d)', part_of(page, "changes")) == ["3"]
+    assert "steeply oblique" in part_of(page_of(ONES, affine=affine((40, 0, 0), (1, 1, 3))), "warnings")
 
 
 @pytest.mark.parametrize(
@@ -53,7 +76,7 @@ def test_a_loss_is_not_called_a_gain_and_a_missing_gain_says_why():
 )
 def test_no_orientation_is_invented(geometry):
     page = page_of(ONES, **geometry).decode()
-    assert "no real orientation" in page
+    assert "no real orientation" in part_of(page.encode(), "warnings")
     assert {letter[-1] for plane in planes_of(page) for letter in plane["letters"].values()} == set("ijk")
     assert not any(name in page for name in ("Axial", "Coronal", "Sagittal"))
 
@@ -96,25 +119,13 @@ def test_a_scan_with_nothing_to_scale_by_still_has_a_page(value):
     assert len(planes_of(page_of(volume, noise=value).decode())) == 3
 
 
-def test_what_was_found_of_the_noise_is_listed_as_text(monkeypatch):
-    monkeypatch.setattr(Findings, "phrases", lambda _: ["8 coils", "a floor < 3"])
-    assert "<li>8 coils</li><li>a floor &lt; 3</li>" in page_of(ONES).decode()
-
-
-@pytest.mark.parametrize(
-    "change",
-    [np.abs, lambda x: -x, lambda x: (x - x.mean()) / x.std(), lambda x: x + 50, lambda x: 1j * x, lambda x: x[None]],
-    ids=["magnitude", "inverted", "z-scored", "offset", "complex", "series"],
-)
-def test_the_headline_sigma_is_that_of_tissue(change):
-    tissue = np.zeros((24, 24, 24))
-    tissue[6:18, 6:18, 6:18] = 1
-    page = page_of(change(tissue), noise=np.where(tissue, 3718, 904)).decode()
-    assert "σ = 3720<" in page
-
-
-def test_a_blank_scan_has_no_sigma_of_tissue():
-    assert "No tissue found" in page_of(0 * ONES).decode()
+def test_the_noise_card_gives_the_sigma_of_one_repeat_and_says_how_the_map_differs():
+    findings = findings_of(sigma=3718, phrases=["8 coils", "a floor < 3"])
+    card = part_of(page_of(ONES, noise=2629, findings=findings), "sigma")
+    assert re.findall(r"σ = (\d+)", card) == ["3720"] and "of one repeat" in card and "√2 = 1.4 times lower" in card
+    assert "<li>8 coils</li><li>a floor &lt; 3</li>" in card
+    card = part_of(page_of(np.stack([ONES] * 3), findings=findings), "sigma")  # a series, with nothing averaged
+    assert "σ = 3720" in card and "lower" not in card
 
 
 @pytest.mark.parametrize(
@@ -157,4 +168,4 @@ def test_volumes_are_named_by_what_differs_between_them():
     scan = Scan(np.ones((4, *ONES.shape)), RAS, acquisitions=acquisitions, contrasts=(0, 0, 1, 1))
     page = render_report(scan, Assessment(*np.ones((3, 2, *ONES.shape))), PROVENANCE).decode()
     assert labels_of(page) == ["0 of 0–1, TE 10 ms", "1 of 0–1, TE 25.5 ms"]
-    assert "A series of 2 magnitude volumes, from 4 acquired" in page and "To bound its size" not in page
+    assert "A series of 2 magnitude volumes, from 4 acquired" in page and "To limit its size" not in page

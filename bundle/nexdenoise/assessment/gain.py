@@ -1,4 +1,4 @@
-"""The gain over the repeats' average, or the reason why it cannot be given."""
+"""The estimated gain of the result over the repeats' average, or the reason why there is no estimate."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nexdenoise.assessment.risk import Risk, RiskProbe, mean_and_error
 from nexdenoise.physics.filters import sample
 
-ONE_REPEAT = "With one repeat, nothing independent is there to check the result against."
+ONE_REPEAT = "With one repeat, there is no second measurement to check the result against."
 SEVERAL_IMAGES = (
     "The estimate needs repeats of one image. These volumes are different images, "
     "so what differs between them is not noise alone."
@@ -19,14 +19,14 @@ _UNEVEN = 1.5  # the 99th percentile of σ in tissue over its median; even noise
 
 @dataclass(frozen=True)
 class Gain:
-    """Within tissue whose signal is at least 3 σ."""
+    """How much closer to the truth the result is than the average, in tissue whose signal is at least 3 σ."""
 
-    decibels: float  # the error of the result against that of the repeats' average
-    equivalent_repeats: float  # so many, averaged, would have the result's error
+    decibels: float  # the mean squared error of the average over that of the result
+    equivalent_repeats: float  # the number of repeats whose average would have the result's error
 
 
 def estimate_gain(probe: RiskProbe, risk: Risk, count: int) -> tuple[Gain | None, str]:
-    """The gain from `count` repeats, or None and the reason."""
+    """The gain for `count` repeats, from the squared errors in `risk`; or None and a sentence that says why."""
     error, uncertainty = mean_and_error(risk.denoised)
     if error > 0 and uncertainty < _MOST_RELATIVE_ERROR * error:
         decibels = 10 * math.log10(float(risk.average.mean()) / error)
@@ -46,13 +46,13 @@ def _why_not(probe: RiskProbe, usable: int, error: float, uncertainty: float) ->
             "typical tissue. Motion, pulsation or parallel imaging does that; see the noise map."
         )
     if usable >= _AMPLE_TISSUE:
-        return "The error that is left is too small, against the noise, to estimate within 1 dB."
+        return "The error that is left is too small, relative to the noise, to estimate within 1 dB."
     if usable < probe.clear_voxels / 2:
         return (
             f"Of {probe.clear_voxels:,} voxels of tissue, only {usable:,} are in every repeat: "
             "too few to estimate within 1 dB."
         )
-    return f"Too little tissue stands 3 σ clear of the noise ({usable:,} voxels) to estimate within 1 dB."
+    return f"Too little tissue has a signal above 3 σ ({usable:,} voxels) to estimate the gain within 1 dB."
 
 
 def _unevenness(probe: RiskProbe) -> float:

@@ -1,4 +1,4 @@
-"""Fill the template: one HTML file that needs no network, and names no file, scan or patient."""
+"""Fill template.html. The report is one file that needs no network, and names no file, scan or patient."""
 
 import base64
 import hashlib
@@ -27,6 +27,13 @@ _SCRIPTS = ("numbers", "unpack", "panels", "plane", "position", "gestures", "vie
 
 
 def render_report(scan: Scan, assessment: "Assessment", provenance: Mapping[str, Any]) -> bytes:
+    """The report, as UTF-8 HTML.
+
+    Args:
+        scan: The input, for its geometry and its acquisition parameters.
+        assessment: The images before and after, the noise map and the findings, on the scan's grid.
+        provenance: The version, the weights' SHA-256 and the options of the run.
+    """
     orientation, is_series = orientation_of(scan), assessment.image.ndim == 4
     stacks = [
         array if is_series else array[None] for array in (assessment.average, assessment.image, assessment.noise_map)
@@ -42,18 +49,17 @@ def render_report(scan: Scan, assessment: "Assessment", provenance: Mapping[str,
         "volumes": [_describe_volume(*parts, blocks) for parts in zip(volumes, scales, labels, strict=True)],
     }
     style, script = _asset("style.css"), "\n".join(_asset(f"viewer/{name}.js") for name in _SCRIPTS)
-    texts = {
-        "stamp": make_stamp(provenance),
-        "style_hash": _hash(style),
-        "script_hash": _hash(script),
-        **wording.texts(scan, assessment, is_signed=any(scale.is_signed for scale in scales)),
-    }
+    texts = wording.texts(scan, assessment, provenance["options"]["strength"], any(scale.black < 0 for scale in scales))
     page = Template(_asset("template.html")).substitute(
         {name: escape(text) for name, text in texts.items()},
+        stamp=make_stamp(provenance),
+        style_hash=_hash(style),
+        script_hash=_hash(script),
         noise_findings=_elements("li", assessment.findings.phrases()),
-        changes=_rows(map(wording.change, assessment.findings.changes)),
-        cautions=_elements("li", wording.cautions(orientation, blocks, choice)),
-        facts=_rows(wording.facts(provenance)),
+        changes="".join(_row(wording.change(one), wording.moved_far(one, scan)) for one in assessment.findings.changes),
+        warnings=_elements("li", wording.warnings(scan, assessment, orientation)),
+        notes=_elements("li", wording.notes(orientation, blocks, choice)),
+        facts="".join(map(_row, wording.facts(provenance))),
         style=style,
         script=script,
         data=json.dumps(data, allow_nan=False).replace("<", r"\u003c"),
@@ -79,7 +85,7 @@ def _asset(name: str) -> str:
 
 
 def _hash(text: str) -> str:
-    """The page's security policy admits only the style and the script that have these hashes."""
+    """The page's security policy allows only the style sheet and the script with these hashes."""
     return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
@@ -87,5 +93,5 @@ def _elements(tag: str, texts: Iterable[str]) -> str:
     return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
 
-def _rows(rows: Iterable[Iterable[str]]) -> str:
-    return "".join(f"<tr>{_elements('td', cells)}</tr>" for cells in rows)
+def _row(cells: Iterable[str], is_warning: bool = False) -> str:
+    return ('<tr class="warning">' if is_warning else "<tr>") + _elements("td", cells) + "</tr>"

@@ -1,4 +1,4 @@
-"""The ranges in which the page shows a volume, and the steps to which it rounds it."""
+"""The display ranges of a volume, and the precision to which the page stores it."""
 
 import math
 from dataclasses import dataclass
@@ -11,22 +11,18 @@ _PHASE_STEP = 0.02  # rad
 
 @dataclass(frozen=True)
 class Scales:
-    """In the image's units. Percentiles set them, so that a few extreme voxels cost the rest no precision."""
+    """In the image's units. They come from percentiles, so that a few extreme voxels do not distort them."""
 
-    black: float
+    black: float  # the ends of the window; below 0 for a signed image
     white: float
-    sigma: float  # the median
-    most_sigma: float
+    sigma: float  # the median of the noise map
+    most_sigma: float  # the 99.5th percentile, like `most_removed`
     most_removed: float
     texture: float  # the mean difference between neighbours in the result
 
     @property
-    def is_signed(self) -> bool:
-        return self.black < 0
-
-    @property
     def steps(self) -> dict[str, float]:
-        """Round numbers, so that the values which the page prints add up."""
+        """The quantisation step of each layer: round numbers, so that the values in the readout add up."""
         finest = min(self.sigma / 8, (self.white - self.black) / 1024)
         largest = max(abs(self.black), abs(self.white))
         return {
@@ -40,6 +36,7 @@ class Scales:
 
 
 def measure_scales(before: np.ndarray, after: np.ndarray, noise: np.ndarray) -> Scales:
+    """The scales of three (x, y, z) volumes. Complex ones count by their magnitude."""
     places = np.arange(before.size) if before.size <= _MOST_SAMPLES else _random_places(before.size)
     x, y, z = np.unravel_index(places, before.shape)
     samples = np.stack([before[x, y, z], after[x, y, z], noise[x, y, z], after[np.maximum(x - 1, 0), y, z]])
@@ -53,7 +50,7 @@ def measure_scales(before: np.ndarray, after: np.ndarray, noise: np.ndarray) -> 
 
 
 def _window(values: np.ndarray) -> tuple[float, float]:
-    """From 0, unless the image is signed or lies far above 0."""
+    """Black and white. Black is 0, unless the image is signed or lies far above 0."""
     low, high = _percentile(values, 0.5), _percentile(values, 99.5)
     if low < high and not -high / 100 <= low <= high / 2:
         return low, high
@@ -68,11 +65,11 @@ def _round_number(value: float) -> float:
 
 
 def _random_places(count: int) -> np.ndarray:
-    """A regular stride could fall in step with the rows, and see only the edge of the image."""
+    """Random, because a regular stride could match the row length and sample only the edge of the image."""
     return np.sort(np.random.default_rng(0).integers(count, size=_MOST_SAMPLES))
 
 
 def _percentile(values: np.ndarray, percent: float) -> float:
-    """Leaving out a zeroed background; 0 if there is nothing else."""
+    """The percentile of the nonzero values, which ignores a masked background; 0 if there are none."""
     measured = values[values != 0]
     return float(np.percentile(measured, percent)) if measured.size else 0.0

@@ -1,4 +1,4 @@
-"""A digest in the report's head that says what made it, as a sidecar does for an image."""
+"""A hash of the input, weights and options in the report's head, by which a later run knows it is up to date."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ def make_stamp(provenance: Mapping[str, Any]) -> str:
 
 
 def read_stamp(path: Path) -> str | None:
-    """None if this is no report of ours, and an empty string if it is one that was cut short."""
+    """The hash in a report; an empty string if the report is truncated, and None if the file is not a report."""
     try:
         with path.open("rb") as file:
             if not (match := _STAMP.search(file.read(512))):

@@ -1,10 +1,10 @@
 // What the mouse, fingers and keys do over an image.
 
-const LONGEST_CLICK = 5; // pixels
+const LONGEST_CLICK = 5; // pixels; a longer movement is a drag
 const WHEEL_NOTCH = 40; // pixels; a touchpad sends many smaller turns
 const SLICE_KEYS = { ArrowUp: 1, ArrowRight: 1, ArrowDown: -1, ArrowLeft: -1 };
-const ZOOM_KEYS = { "+": Math.SQRT2, "=": Math.SQRT2, "-": Math.SQRT1_2 };
 
+const isShortcut = (event) => event.ctrlKey || event.metaKey || event.altKey; // the browser's own keys
 const distance = ([x1, y1], [x2, y2]) => Math.hypot(x2 - x1, y2 - y1);
 const between = ([x1, y1], [x2, y2]) => [(x1 + x2) / 2, (y1 + y2) / 2];
 
@@ -38,26 +38,26 @@ class Gestures {
     return [event.clientX - box.left, event.clientY - box.top];
   }
 
-  // The readout and the keys go where the mouse is.
-  hover(event) {
-    this.viewer.pointer = { plane: this.plane, pixel: this.pixelOf(event) };
-    this.picture.focus({ preventScroll: true });
+  // Keys go to the image under the mouse, unless a slider is in use.
+  hover() {
+    if (!document.activeElement.matches("[type=range]")) this.picture.focus({ preventScroll: true });
   }
 
   leave() {
-    this.viewer.pointer = null;
+    this.picture.classList.remove("has-wheel");
     this.picture.blur();
   }
 
   press(event) {
     if (event.button !== 0) return;
+    this.picture.classList.add("has-wheel");
     this.picture.setPointerCapture(event.pointerId);
     this.pressed.set(event.pointerId, this.pixelOf(event));
     this.isClick = this.pressed.size === 1;
   }
 
   move(event) {
-    if (event.pointerType !== "touch") this.hover(event);
+    if (event.pointerType !== "touch") this.hover();
     const [from, to] = [this.pressed.get(event.pointerId), this.pixelOf(event)];
     if (!from || (this.isClick && distance(from, to) <= LONGEST_CLICK)) return;
     this.isClick = false;
@@ -76,9 +76,9 @@ class Gestures {
 
   turnWheel(event) {
     const isZoom = event.ctrlKey || event.metaKey; // as is a pinch on a touchpad
-    if (!isZoom && this.plane.through.count === 1) return;
+    // Until an image is clicked the wheel scrolls the page, whatever passes under the mouse.
+    if (!isZoom && (!this.picture.classList.contains("has-wheel") || this.plane.through.count === 1)) return;
     event.preventDefault();
-    this.hover(event);
     const pixels = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? event.deltaY : event.deltaY * WHEEL_NOTCH;
     const notches = -clamp(pixels / WHEEL_NOTCH, -1, 1);
     if (isZoom) {
@@ -93,11 +93,9 @@ class Gestures {
   }
 
   pressKey(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
-    if (event.key in SLICE_KEYS) this.position.stepSlice(this.plane, SLICE_KEYS[event.key]);
-    else if (event.key in ZOOM_KEYS) this.position.setZoom(this.position.zoom * ZOOM_KEYS[event.key]);
-    else if (event.key === " ") this.viewer.wipe = this.viewer.wipe === 1 ? 0 : 1;
-    else return;
+    if (event.key === "Escape") this.picture.classList.remove("has-wheel");
+    if (!(event.key in SLICE_KEYS) || isShortcut(event)) return;
     event.preventDefault();
+    this.position.stepSlice(this.plane, SLICE_KEYS[event.key]);
   }
 }

@@ -1,5 +1,5 @@
-// The geometry of a plane. A voxel is its three indices in the file. A cell counts the voxels that the page holds
-// along an axis, in the direction of the screen; of a large scan, it holds only some.
+// The geometry of a plane. A `voxel` is three indices in the file. A `cell` is an index among the voxels that the
+// page holds along one axis, counted in the direction of the screen; of a large scan it holds only some.
 
 class Axis {
   constructor(description) {
@@ -20,7 +20,7 @@ class Axis {
     return clamp(Math.round((this.turn(voxel[this.stored]) - this.start) / this.step), 0, this.count - 1);
   }
 
-  // A cell's place in the order of the file, which sliders follow; and the reverse.
+  // Converts between screen order and the file's order, which the sliders follow.
   rank(cell) {
     return this.isFlipped ? this.count - 1 - cell : cell;
   }
@@ -33,7 +33,8 @@ class Axis {
 // Pairs are [x, y]: in millimetres from the image's corner, or in pixels from that of the view.
 class Plane {
   frame = [1, 1]; // the size of its views, in pixels
-  pinned = null; // the spot at the middle of its views; null while they follow the crosshair
+  pinned = null; // the point at the centre of its views; null while they follow the crosshair
+  isPanned = false; // dragged since the last click on it
 
   constructor({ name, block, letters, axes }) {
     Object.assign(this, { name, block, letters, axes: axes.map((axis) => new Axis(axis)) });
@@ -55,7 +56,7 @@ class Plane {
     return this.axes.reduce((sum, axis) => sum + axis.cellOf(voxel) * axis.stride, 0);
   }
 
-  // The pixels a millimetre at which all of it fits.
+  // The scale, in pixels per millimetre, at which the whole plane fits its views.
   get fit() {
     return Math.min(...this.sides.map((axis, at) => this.frame[at] / axis.size));
   }

@@ -12,19 +12,19 @@ class Position {
     this.plane = this.planes[0]; // the last one used, which is sure to hold the voxel
     this.voxel = this.plane.voxelOf(this.plane.axes.map((axis) => axis.count >> 1));
     this.enlarged = null;
-    this.setZoom(1);
+    this.centreOnCrosshair(1);
   }
 
   get shown() {
     return this.enlarged ? [this.enlarged] : this.planes;
   }
 
-  // Pixels a millimetre, in every plane.
+  // Pixels per millimetre, the same in every plane.
   get scale() {
     return this.zoom * Math.min(...this.shown.map((plane) => plane.fit));
   }
 
-  // The spot at the middle of the plane's views. No more of them is left empty than must be.
+  // The point at the centre of the plane's views, limited so that the image fills as much of them as it can.
   middle(plane) {
     return plane.sides.map((axis, at) => {
       const half = Math.min(plane.frame[at] / this.scale, axis.size) / 2;
@@ -55,7 +55,9 @@ class Position {
 
   pick(plane, pixel) {
     const voxel = this.voxelAt(plane, pixel);
-    if (voxel) this.moveTo(plane, voxel);
+    if (!voxel) return;
+    this.moveTo(plane, voxel);
+    plane.isPanned = false;
   }
 
   sliceRank(plane) {
@@ -71,10 +73,22 @@ class Position {
     this.showSlice(plane, this.sliceRank(plane) + steps);
   }
 
-  // About the crosshair.
-  setZoom(zoom) {
+  centreOnCrosshair(zoom) {
     this.zoom = clamp(zoom, 1, this.mostZoom);
     this.pinOnly(null);
+  }
+
+  // A panned plane zooms about the centre of its views, and any other about the crosshair.
+  setZoom(zoom) {
+    zoom = clamp(zoom, 1, this.mostZoom);
+    if (zoom === 1 || this.zoom === 1) return this.centreOnCrosshair(zoom);
+    for (const plane of this.planes.filter((plane) => plane.pinned)) {
+      plane.pinned = this.middle(plane).map((middle, at) => {
+        const fixed = plane.isPanned ? middle : plane.sides[at].middleOf(this.voxel);
+        return fixed + ((middle - fixed) * this.zoom) / zoom;
+      });
+    }
+    this.zoom = zoom;
   }
 
   // What lay under the pixel `from` comes to lie under `to`, larger by `factor`.
@@ -82,14 +96,18 @@ class Position {
     const spot = this.spotAt(plane, from);
     if (factor !== 1) this.setZoom(this.zoom * factor);
     plane.pinned = spot.map((length, at) => length - (to[at] - plane.frame[at] / 2) / this.scale);
+    plane.isPanned = true;
   }
 
   toggleEnlarged(plane) {
     this.enlarged = this.enlarged ? null : plane;
-    this.setZoom(this.enlarged ? this.zoom * 2 : this.zoom / 2);
+    this.centreOnCrosshair(this.enlarged ? this.zoom * 2 : this.zoom / 2);
   }
 
   pinOnly(pinnedPlane, spot) {
-    for (const plane of this.planes) plane.pinned = plane === pinnedPlane ? spot : null;
+    for (const plane of this.planes) {
+      plane.pinned = plane === pinnedPlane ? spot : null;
+      plane.isPanned &&= plane === pinnedPlane;
+    }
   }
 }

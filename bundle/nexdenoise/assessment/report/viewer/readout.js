@@ -9,7 +9,7 @@ function valueTexts(volume, plane, voxel) {
   const print = printerFor(Math.min(steps.after, steps.removed), typical);
   const texts = [
     `before ${print(values.before)} − after ${print(values.after)} = removed ${print(values.removed)}`,
-    `σ ${printerFor(steps.noise, typical)(values.noise)}`,
+    `noise map σ ${printerFor(steps.noise, typical)(values.noise)}`,
     `rounded by up to ${threeDigits((steps.after + steps.removed) / 2)}`,
   ];
   if ("phaseAfter" in values) {
@@ -19,7 +19,7 @@ function valueTexts(volume, plane, voxel) {
   return texts;
 }
 
-// Of the voxel under the mouse, or else of that under the crosshair.
+// Shows the voxel under the mouse, or else the one under the crosshair.
 function drawReadout(element, volume, position, pointer) {
   const pointed = pointer && position.voxelAt(pointer.plane, pointer.pixel);
   const [name, plane, voxel] = pointed ? ["Pointer", pointer.plane, pointed] : ["Crosshair", position.plane, position.voxel];
