@@ -42,6 +42,7 @@ def texts(scan: Scan, assessment: "Assessment", strength: float, is_signed: bool
         "gain": gain,
         "gain_meaning": gain_meaning,
         "sigma": f"σ = {_three_digits(noise.sigma)}" if noise else "Not estimated",
+        "one": "one acquired volume" if assessment.image.ndim == 4 else "one repeat",
         "map_meaning": lower and f"The noise map shows σ of the repeats' average, which for {lower} times lower.",
         "changes_meaning": changes,
         "before": before,
