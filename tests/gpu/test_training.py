@@ -8,16 +8,21 @@ import numpy as np
 import pytest
 import torch
 from bundles import workflow, write_subjects
+from ignite.engine import Events
 from scans import acquire, knee
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from nexdenoise import denoise
 from nexdenoise.networks import NoiseUNet
 from nexdenoise.networks.weights import save_weights
 from nexdenoise.training.finetuning import judge
 
+from .simulated import is_on_gpu
+
 TINY = {"width": 8, "patch_size": 12, "batch_size": 2, "epochs": 1, "validation_patches": 2}
 SHORT = {"steps_per_epoch": 4, "patch_shapes": [[16, 16, 12]], "shape_phantoms": 0}
-SHORT |= {"noise_level_shapes": [[16, 16, 12]], "noise_level_validation_shapes": [[16, 16, 12]]}
+SHORT |= {"validation_shapes": [[16, 16, 12]], "initial_weights": ""}
 RECIPES = {
     "paper": ((), 0),
     "real repeats": (("train_real_repeats",), 4),
@@ -47,8 +52,40 @@ def test_a_recipe_trains(gpu, recipe, tmp_path):
     for epochs in (1, 2) if recipe == "paper" else (1,):  # the second run resumes the first
         flow = workflow("train", *overlays, **settings | {"epochs": epochs})
         assert_learns_on_the_gpu(flow, "network")
-        assert flow.parser.get_parsed_content("train#dataloader").num_workers > 0 or sys.platform != "linux"
+        assert flow.parser.get_parsed_content("workers") > 0 or sys.platform != "linux"
     assert_usable_on_a_cpu(tmp_path / "model.pt")
+
+
+class ReadBacks(TorchFunctionMode):
+    """Notes each call that takes a tensor on the GPU and gives numbers, or a tensor on the CPU or of unknown size."""
+
+    NUMBERS = frozenset(["item", "tolist", "numpy", "__bool__", "__float__", "__int__", "__index__", "equal"])
+    SIZES = frozenset(["nonzero", "unique", "masked_select"])
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result, name = function(*args, **(kwargs or {})), getattr(function, "__name__", "")
+        given = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor) and is_on_gpu(leaf)]
+        is_masked = name == "__getitem__" and any(index.dtype == torch.bool for index in given[1:])
+        is_copied = name in ("to", "cpu", "copy_") and not is_on_gpu(result)
+        if given and (name in self.NUMBERS | self.SIZES or is_masked or is_copied):
+            self.calls.append(name)
+        return result
+
+
+@pytest.mark.parametrize("recipe", ["paper", "default"])
+def test_a_step_reads_nothing_back_from_the_gpu_unless_it_is_logged(simulated, recipe, tmp_path):
+    overlays = RECIPES[recipe][0]
+    folders = {"dataset_dir": write_subjects(tmp_path / "in", 3, 0, (22, 22, 22)), "output_dir": str(tmp_path)}
+    flow, counts = workflow("train", *overlays, **TINY | folders | SHORT | {"log_interval": 2}), []
+    with ReadBacks() as reads:
+        trainer = flow.parser.get_parsed_content("train#trainer")
+        trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: counts.append(len(reads.calls)))
+        flow.run()
+    assert np.diff(counts)[:3].tolist() == [0, 2, 0]  # the third step's loss, for the log and for TensorBoard
 
 
 @pytest.mark.parametrize(("overlays", "repeats"), [((), 0), (("evaluate_real_repeats",), 4)])

@@ -15,7 +15,7 @@ from nexdenoise.training.memory import fit_batch
 TINY = {"width": 4, "patch_size": 12, "batch_size": 2, "epochs": 2, "validation_patches": 2}
 SHORT = {"steps_per_epoch": 3, "patch_shapes": [[16, 16, 12], [12, 12, 16]], "shape_phantoms": 0}
 NARROW = {"validation_shapes": [[16, 16, 12]], "network_def#coarse_width": 4, "network_def#blocks": 1}
-NARROW |= {"noise_level_shapes": [[16, 16, 12]], "noise_level_validation_shapes": [[16, 16, 12]]}
+NARROW |= {"initial_weights": "", "teacher": "default", "patch_size": 14}
 
 
 class Killed(BaseException):
@@ -42,8 +42,7 @@ def train(folder, name, *overlays, killed_at=None):
         if trainer.state.iteration == killed_at:
             raise Killed
         seen["steps"].append(trainer.state.iteration)
-        labels = trainer.state.batch["label"]
-        seen["patches"] += [float(patch.abs().sum()) for patch in (labels[0] if overlays else labels)]
+        seen["patches"] += [float(patch.abs().sum()) for patch in trainer.state.batch["label"]]
 
     evaluator.add_event_handler(
         Events.COMPLETED, lambda: seen["scores"].append(float(evaluator.state.metrics["validation_score"]))
@@ -52,7 +51,7 @@ def train(folder, name, *overlays, killed_at=None):
         flow.run()
     except Killed:
         ranks.gather(None)  # wait for the writer
-    seen["places"] = list(trainer.data_loader.sampler)
+    seen["places"] = None if overlays else list(trainer.data_loader.sampler)
     return seen | {"weights": network.state_dict()}
 
 

@@ -1,11 +1,25 @@
+import sys
+
 import pytest
 import torch
+from monai.data import DataLoader, Dataset
+from monai.transforms import Compose
+from monai.utils import set_determinism
 
 from nexdenoise.networks import NoiseUNet
 from nexdenoise.physics.filters import low_pass_matrix
 from nexdenoise.simulation import fields
 from nexdenoise.simulation.phantoms import knee_phantom
-from nexdenoise.transforms import NoiseLevelPaird, NoiseUnitPaird, RandAcquisitiond, RandNoised, RandSingleImaged
+from nexdenoise.transforms import (
+    NoiseLevelPaird,
+    NoiseUnitPaird,
+    RandAcquisitiond,
+    RandContrastd,
+    RandNoised,
+    RandPhased,
+    RandSingleImaged,
+    RandUnsteadyd,
+)
 
 SHAPE = (40, 40, 40)
 
@@ -123,3 +137,103 @@ def test_synthetic_phase_includes_steep_ramps():
     phasors = [fields.random_phase((16, 16, 16)) for _ in range(60)]
     assert max((phasor[1:] * phasor[:-1].conj()).mean().angle().abs() for phasor in phasors) > 0.75
     assert torch.allclose(phasors[0].abs(), torch.ones(()))
+
+
+ONE_COIL_PAIR = {"signed_share": 0, "single_share": 0, "pair_share": 1, "window_share": 0, "spotless_share": 0}
+ONE_COIL_PAIR |= {"masked_share": 0, "padded_share": 0, "empty_air_share": 0, "usual_sigma_share": 1}
+
+
+def test_bent_repeats_differ_at_edges_and_their_label_is_their_mean_in_place():
+    clean = knee_phantom(SHAPE)[None] + 1
+    scan = RandAcquisitiond(bent_share=1, bending=(1, 1), usual_sigma=(1e-4, 1e-4), **ONE_COIL_PAIR)({"label": clean})
+    first, second = scan["image"].abs()
+    assert (first - second).std() > 0.05
+    assert (scan["label"] - (first + second) / 2).abs().max() < 0.2 * (first - second).abs().max()
+
+
+@pytest.mark.parametrize("complex_share", [0, 1])
+@pytest.mark.parametrize("kind", ["shift_share", "pulsation_share", "slice_gain_share"])
+def test_physiological_noise_has_its_size_differs_between_repeats_and_spares_air(kind, complex_share):
+    clean = knee_phantom(SHAPE)[None] + 1
+    clean[..., :4] = 0
+    acquire = RandAcquisitiond(usual_sigma=(1e-3, 1e-3), complex_repeats_share=complex_share, **ONE_COIL_PAIR)
+    scan = acquire({"label": clean})
+    shares = {"shift_share": 0, "pulsation_share": 0, "slice_gain_share": 0, kind: 1}
+    unsteady = RandUnsteadyd(share=1, size=(2, 2), **shares)(scan)
+    change = (unsteady["image"].abs() - scan["image"].abs()) / scan["sigma"].mean()
+    assert 1.2 < change.square().mean().sqrt() < 2.02  # less what a shift would have added to air
+    assert (change[0] - change[1]).std() > 0.5
+    assert not change[..., :4].any()
+    assert unsteady["label"] is scan["label"]
+
+
+def test_lesions_are_as_dense_in_large_patches_as_in_small_ones():
+    contrast = RandContrastd(gamma_share=0, reordered_share=0, shaded_share=0, gain=(1, 1), lesion_share=1)
+    small, large = (
+        torch.cat([contrast({"label": torch.ones(1, n, n, n)})["label"] for _ in range(8)]) for n in (36, 72)
+    )
+    assert float((large != 1).float().mean() / (small != 1).float().mean()) == pytest.approx(1, abs=0.4)
+
+
+TRANSFORMS = {
+    RandContrastd: "label",
+    RandPhased: "label",
+    RandNoised: "image",
+    RandAcquisitiond: "image",
+    RandSingleImaged: "image",
+}
+
+
+@pytest.mark.parametrize("kind", TRANSFORMS)
+def test_a_transform_follows_its_random_state_and_leaves_torchs_alone(kind):
+    clean, outside = {"label": torch.rand(1, 8, 8, 8)}, torch.get_rng_state()
+    transform, results = kind(), []
+    for seed in 1, None, 2, 1:
+        results.append((transform if seed is None else transform.set_random_state(seed))(clean)[TRANSFORMS[kind]])
+    assert [torch.equal(results[0].abs() + results[0].real, other.abs() + other.real) for other in results[1:]] == [
+        False,
+        False,
+        True,
+    ]
+    assert torch.equal(torch.get_rng_state(), outside)
+
+
+def test_set_determinism_reaches_the_transforms_alone_and_in_a_compose():
+    clean, images = {"label": torch.ones(1, 4, 4, 4)}, []
+    try:
+        for seed in 1, 2, 1:
+            set_determinism(seed)
+            images.append(
+                torch.stack([step(clean)["image"] for step in (RandNoised(), Compose([RandPhased(), RandNoised()]))])
+            )
+    finally:
+        set_determinism(None)
+    assert torch.equal(images[0], images[2])
+    assert (images[0] != images[1]).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="starting workers takes seconds without fork")
+@pytest.mark.parametrize("loader", [DataLoader, torch.utils.data.DataLoader], ids=["MONAI", "torch"])
+def test_workers_draw_new_noise_for_each_item_and_epoch_and_the_same_under_one_seed(loader):
+    def two_epochs():
+        torch.manual_seed(0)
+        dataset = Dataset([{"label": torch.ones(1, 2, 2, 2)}] * 2, Compose([RandNoised()]).set_random_state(0))
+        batches = loader(dataset, num_workers=2, multiprocessing_context="fork")
+        return [complex(batch["image"].sum()) for _ in range(2) for batch in batches]
+
+    first = two_epochs()
+    assert len(set(first)) == 4
+    assert two_epochs() == first
+
+
+def test_keys_choose_the_entries_and_all_get_the_same_draws():
+    clean = torch.rand(1, 8, 8, 8)
+    steps = [RandContrastd(["a", "b"], lesion_share=1), RandPhased(["a", "b", "absent"], allow_missing_keys=True)]
+    data = Compose([*steps, RandNoised("a", sigma=(1e-4, 1e-4))])({"a": clean, "b": clean, "label": clean})
+    assert torch.equal(data["a"], data["b"])
+    assert data["label"] is clean
+    assert 0 < (data["image"] - data["b"]).abs().max() < 0.01
+    with pytest.raises(KeyError, match="absent"):
+        RandPhased("absent")(data)
+    with pytest.raises(ValueError, match="takes one key"):
+        RandNoised(["a", "b"])

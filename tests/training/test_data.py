@@ -1,22 +1,24 @@
+import json
 import logging
 
 import psutil
 import pytest
 import torch
 from bundles import write_manifest, write_subjects
+from monai.transforms import Compose, CopyItemsd, RandGaussianNoised
 
 from nexdenoise import Refusal
 from nexdenoise.simulation.fields import noisy_repeats
 from nexdenoise.steps import Steps
-from nexdenoise.training.datasets import Patches, prepare_volumes
+from nexdenoise.training.datasets import crop_and_weigh, prepare_volumes
 from nexdenoise.training.memory import fit_batch
-from nexdenoise.training.sampling import RandomCut, cut_cube, grid_cubes, shapes_in_turn
+from nexdenoise.training.sampling import GridPatches, RandCutd, RandomBatches
 from nexdenoise.training.splits import SPLITS, list_scans
 from nexdenoise.transforms import BandLimitedSpacingd, CleanTargetd, LoadAlignedd, RandNoised, RandPhased, RealRepeatsd
 
 
 def test_the_papers_volume_has_144_patches():
-    assert len(grid_cubes([{"label": torch.empty(1, 224, 224, 168)}], 64)) == 144
+    assert len(GridPatches([{"label": torch.empty(1, 224, 224, 168)}], Compose(), 64)) == 144
 
 
 def test_interpolation_reaches_the_papers_grid():
@@ -28,25 +30,81 @@ def test_interpolation_reaches_the_papers_grid():
 def test_patches_get_new_noise_in_training_and_the_same_noise_in_validation():
     label = torch.rand(1, 12, 12, 3)
     volumes, steps = [{"image": label, "label": label}], Steps([RandPhased(), RandNoised()])
-    training, validation = (Patches(volumes, grid_cubes(volumes, 8), cut_cube, steps, seed) for seed in (None, 0))
+    training, validation = (GridPatches(volumes, steps, 8, seed=seed) for seed in (None, 0))
     assert training[0]["image"].shape == (2, 8, 8, 8)
     assert torch.allclose(training[3]["label"].abs()[..., :3], label[:, 4:, 4:], atol=1e-6)
     assert not torch.equal(training[0]["image"], training[0]["image"])
     assert torch.equal(validation[0]["image"], validation[0]["image"])
 
 
-def test_random_patches_put_thick_slices_last_and_share_a_shape_within_a_batch():
+def volume(label, **entries):
+    return {"image": label, "label": label, "spacing": (1.0, 1.0, 1.0), "weight": 1, "own_noise": 0} | entries
+
+
+def random_batches(volumes, shapes, *more_steps, **options):
+    steps = Compose(
+        [RandCutd(), lambda data: {"label": data["label"]}, CopyItemsd("label", names="image"), *more_steps]
+    )
+    return RandomBatches(volumes, steps, shapes, length=1, **options)
+
+
+def test_random_batches_put_thick_slices_last_and_hold_as_many_voxels_in_each_shape():
     label = torch.arange(1.0, 41).view(1, 40, 1, 1).expand(1, 40, 30, 30)
-    volumes = [{"label": label, "spacing": (4.0, 1.0, 1.0)}]
-    patches = [RandomCut()(volumes, shape)["label"] for shape in shapes_in_turn([(8, 8, 6), (9, 9, 2)], 20, 2)]
-    assert [patch.shape[-1] for patch in patches[:5]] == [6, 6, 2, 2, 6]
-    assert all(torch.allclose(patch, patch[:, :1, :1], atol=1e-3) for patch in patches)
+    batches = random_batches([volume(label, spacing=(4.0, 1.0, 1.0))], [(8, 8, 6, 3), (8, 8, 2)], voxels=768)
+    labels = [batches[step]["label"] for step in range(100)]
+    assert {label.shape for label in labels} == {(2, 1, 8, 8, 6), (6, 1, 8, 8, 2)}
+    assert sum(len(label) == 2 for label in labels) == pytest.approx(75, abs=12)
+    assert all(torch.allclose(label, label[:, :, :1, :1], atol=1e-3) for label in labels)
 
 
-def test_larger_voxels_lose_no_signal_to_rough_phase():
-    volumes = [{"label": torch.exp(6j * torch.rand(1, 30, 30, 30)), "spacing": (1.0, 1.0, 1.0)}]
-    for _ in range(10):
-        torch.testing.assert_close(RandomCut()(volumes, (8, 8, 8))["label"], torch.ones(1, 8, 8, 8))
+def test_a_random_batch_depends_on_its_step_and_seed_alone_even_with_monais_transforms():
+    volumes, noise = [volume(torch.rand(1, 12, 12, 12))], RandGaussianNoised("image", prob=1)
+    first, second = (random_batches(volumes, [(4, 4, 4)], noise, seed=seed) for seed in (0, 1))
+    images = [batches[step]["image"] for batches, step in [(first, 7), (first, 8), (second, 7), (first, 7)]]
+    assert [torch.equal(images[0], image) for image in images[1:]] == [False, False, True]
+
+
+def test_volumes_are_drawn_by_weight_and_those_of_few_slices_rarely_fill_thick_patches():
+    shapes, weights = [(16, 16, 16), (16, 16, 16), (16, 16, 4)], (1, 3, 4)
+    volumes = [volume(torch.full((1, *shapes[n]), n + 1.0), weight=weights[n]) for n in range(3)]
+    for slices, expected in (4, [1 / 8, 3 / 8, 4 / 8]), (16, [2 / 9, 6 / 9, 1 / 9]):
+        labels = random_batches(volumes, [(4, 4, slices)], voxels=300 * 16 * slices)[0]["label"]
+        assert (labels.mean((1, 2, 3, 4)).round().long().bincount()[1:] / 300).tolist() == pytest.approx(
+            expected, abs=0.07
+        )
+
+
+def test_only_thin_patches_end_in_empty_slices():
+    for slices, expected in (2, {1, 2}), (8, {5, 6, 7, 8}), (16, {16}):
+        batches = random_batches(
+            [volume(torch.ones(1, 16, 16, 16))], [(4, 4, slices)], most_empty_slices=3, voxels=4000
+        )
+        assert set(batches[0]["label"][:, 0, 0, 0].count_nonzero(-1).tolist()) == expected
+
+
+def test_a_volume_is_cropped_to_the_magnitude_of_its_tissue_and_weighed_by_its_size():
+    weights = []
+    for side in 12, 24:
+        clean = torch.zeros(64, 64, 64)
+        clean[20 : 20 + side, 20 : 20 + side, 20:44] = 1
+        cropped = crop_and_weigh(
+            {"label": noisy_repeats(clean * torch.exp(6j * torch.rand(64)), 0.02, torch.ones(1)), "weight": 2}
+        )
+        assert cropped["label"].numel() < clean.numel() / 3
+        assert int((cropped["label"] > 0.9).sum()) == clean.sum()
+        assert 0.012 < cropped["own_noise"] < 0.025  # Rayleigh air varies by 0.655 σ
+        weights.append(cropped["weight"] / clean.sum() ** 0.5)
+    assert weights == pytest.approx([2, 2], rel=0.2)
+
+
+def test_a_manifest_gives_weights(tmp_path):
+    write_subjects(tmp_path, 2, shape=(4, 4, 4))
+    rows = [{"file": f"sub-{index}.nii", "subject": index, "split": "train"} for index in range(2)]
+    (tmp_path / "manifest.json").write_text(json.dumps([rows[0], rows[1] | {"weight": 2.5}]))
+    assert [scan["weight"] for scan in list_scans(tmp_path, "train")] == [1, 2.5]
+    (tmp_path / "manifest.json").write_text(json.dumps([rows[0] | {"weight": -1}]))
+    with pytest.raises(Refusal, match="positive number"):
+        list_scans(tmp_path, "train")
 
 
 @pytest.mark.parametrize(

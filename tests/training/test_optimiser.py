@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn
 
+from nexdenoise.training.losses import error_in_noise_units
 from nexdenoise.training.optimiser import ConvMuon, warm_up_and_decay
 
 
@@ -66,3 +67,32 @@ def test_the_rate_rises_holds_and_falls_to_zero_with_the_last_step():
         optimizer.step()
         schedule.step()
     assert rates == pytest.approx([2, 4, 6, 8, 8, 8, 8, 6, 4, 2, 0, 0])
+
+
+def test_weights_of_one_shape_move_as_each_would_alone():
+    together, alone = ([nn.Parameter(torch.ones(shape)) for shape in [(4, 2, 3, 3, 3), (4,)] * 2] for _ in range(2))
+    optimizers = [ConvMuon(together), *(ConvMuon([weight]) for weight in alone)]
+    for _ in range(3):
+        for first, second in zip(together, alone, strict=True):
+            first.grad = second.grad = torch.randn_like(first)
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(together, alone)
+
+
+@pytest.mark.parametrize(("gradient", "counted"), [(3.0, 3.0), (1e4, 5.0), (torch.inf, 0.0), (torch.nan, 0.0)])
+def test_a_gradient_is_clipped_and_one_that_is_not_finite_is_ignored(gradient, counted):
+    bias = nn.Parameter(torch.zeros(4))
+    bias.grad, optimizer = torch.full((4,), gradient), ConvMuon([bias], momentum=0, gradient_norm=10)
+    optimizer.step()
+    assert optimizer.state[bias]["mean"].tolist() == pytest.approx([counted] * 4)
+    assert bias.isfinite().all()
+
+
+def test_with_a_teacher_the_loss_stays_the_true_error_and_pulls_towards_the_teacher():
+    pred, (truth, taught) = torch.randn(2, 1, 4, 4, 4, requires_grad=True), torch.randn(2, 2, 1, 4, 4, 4)
+    label = torch.cat([truth, torch.ones_like(truth)], 1)
+    losses = [error_in_noise_units(pred, own) for own in (label, torch.cat([label, taught], 1))]
+    alone, led = (torch.autograd.grad(loss, pred)[0] for loss in losses)
+    torch.testing.assert_close(*losses)
+    torch.testing.assert_close(led, alone * (pred - taught) / (pred - truth))

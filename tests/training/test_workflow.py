@@ -11,18 +11,23 @@ from bundles import CONFIGS, workflow, write_manifest, write_subjects
 from ignite.engine import Events
 from scans import acquire, gain_db, gentle_phase, knee, rms
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from torch.utils.data import DataLoader
 
 from nexdenoise import Refusal, denoise
 from nexdenoise.networks.weights import find_weights, load_network
 from nexdenoise.resources import BUNDLE_ROOT
+from nexdenoise.training.start import start_from
 
 TINY = {"width": 4, "patch_size": 12, "batch_size": 2, "epochs": 2, "validation_patches": 2, "device": "cpu"}
 TINY |= {"steps_per_epoch": 4, "patch_shapes": [[16, 16, 12]], "validation_shapes": [[16, 16, 12]], "shape_phantoms": 0}
-TINY |= {"noise_level_shapes": [[20, 20, 12]], "noise_level_validation_shapes": [[20, 20, 12]]}
-NARROW = {"network_def#coarse_width": 4, "network_def#blocks": 1}
-DEFAULT, NOISE_LEVEL = "train_default", "train_noise_level"
-OVERLAYS = sorted(file.stem for file in CONFIGS.glob("train_*.json"))
+NARROW = {
+    "network_def#coarse_width": 4,
+    "network_def#blocks": 1,
+    "initial_weights": "",
+    "teacher": "",
+    "patch_size": 15,
+}
+DEFAULT, LARGE, NOISE_LEVEL = "train_default", "train_large", "train_noise_level"
+OVERLAYS = [(DEFAULT, LARGE) if file.stem == LARGE else (file.stem,) for file in sorted(CONFIGS.glob("train_*.json"))]
 
 
 def training(tmp_path, *overlays, repeats_in_file=0, output="run", **options):
@@ -39,7 +44,7 @@ def root_cause(error):
     return root_cause(error.__cause__) if error.__cause__ and not isinstance(error, Refusal) else error
 
 
-@pytest.mark.parametrize("overlays", [(), *zip(OVERLAYS)], ids=str)
+@pytest.mark.parametrize("overlays", [(), *OVERLAYS], ids=str)
 def test_every_recipe_has_the_properties_that_monai_asks_for(tmp_path, overlays):
     flow = training(tmp_path, *overlays, repeats_in_file=3, workflow_type="train")
     assert flow.check_properties() == []
@@ -52,8 +57,12 @@ def test_the_properties_need_no_data(tmp_path, name):
 
 
 @pytest.mark.parametrize("stack", [("train_short", DEFAULT), ("train_short", DEFAULT, NOISE_LEVEL)])
-def test_the_stacked_overlays_of_the_first_release_are_the_last_one_alone(stack):
-    assert workflow("train", *stack).parser.get() == workflow("train", stack[-1]).parser.get()
+def test_the_stacked_overlays_of_the_first_release_train_as_the_last_one_alone(tmp_path, stack):
+    flows = []
+    for overlays in stack, stack[-1:]:
+        flows.append(training(tmp_path, *overlays, output=str(len(overlays)), epochs=1, steps_per_epoch=2))
+        flows[-1].run()
+    assert same_weights(*flows)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +76,7 @@ def test_every_recipe_trains_logs_and_leaves_weights_that_denoise_loads(tmp_path
     start = {name: weight.clone() for name, weight in weights.items()}
     flow.run()
     for name, weight in weights.items():
-        is_trained = name.startswith("noise_level.") or NOISE_LEVEL not in overlays
+        is_trained = name.startswith("noise_level.") == (NOISE_LEVEL in overlays)
         assert torch.equal(weight, start[name]) != is_trained, name
     assert denoise(acquire(knee((20, 20, 20))), model=tmp_path / "run/model.pt").shape == (20, 20, 20)
     events = EventAccumulator(str(tmp_path / "run")).Reload()
@@ -94,18 +103,15 @@ def test_every_kind_of_scan_gives_pairs_to_learn_from(tmp_path, mixed_scans, ove
         tmp_path,
         *overlays,
         dataset_dir=mixed_scans,
-        patch_shapes=[[16, 16, 12], [16, 16, 3]],
-        steps_per_epoch=2,
-        batch_size=1,
     )
     patches = part(flow, "train#dataset")
-    network, inferer, loss = (part(flow, f"learner#{name}") for name in ("network", "inferer", "loss"))
+    network, inferer, loss = (part(flow, name) for name in ("network", "inferer", "loss"))
     volumes = patches.data
     assert len(volumes) == 12
-    for volume in volumes:
-        patches.data = [volume] * len(volumes)
-        patches.places = patches.places[:2] if overlays else patches.places[:1]
-        for batch in DataLoader(patches):
+    for step, volume in enumerate(volumes):
+        patches.data, patches.voxels = [volume], 0
+        for patches.shapes in ([(16, 16, 12)], [(16, 16, 3)]) if overlays else [None]:
+            batch = patches[step] if overlays else {key: value[None] for key, value in patches[0].items()}
             assert loss(inferer(batch["image"], network), batch["label"]).isfinite()
 
 
@@ -131,14 +137,53 @@ def test_the_documented_options_change_the_distribution(tmp_path):
     assert np.median([scan["sigma"].median() for scan in scans]) == pytest.approx(0.02, rel=0.3)
 
 
-def test_a_short_run_learns_to_denoise_and_to_estimate_the_noise(tmp_path):
-    training(tmp_path, DEFAULT, width=16, epochs=1, steps_per_epoch=120, learning_rate=0.02).run()
+def test_short_runs_learn_to_estimate_the_noise_and_then_to_denoise(tmp_path):
+    short = {"width": 16, "epochs": 1, "steps_per_epoch": 120, "learning_rate": 0.02}
+    training(tmp_path, NOISE_LEVEL, output="estimator", patch_shapes=[[20, 20, 12]], **short, patch_size=17).run()
+    training(tmp_path, DEFAULT, initial_weights=str(tmp_path / "estimator/model.pt"), **short).run()
     clean = knee((32, 32, 32))
     noisy = acquire(clean, sigma=0.15)
     assert gain_db(np.abs(noisy.mean(-1)), denoise(noisy, model=tmp_path / "run/model.pt"), clean) > 1.5
     air = torch.from_numpy(np.abs(acquire(np.zeros_like(clean), 1, 0.15)[..., 0]))
-    sigma = load_network(tmp_path / "run/model.pt").single_image_sigma(air)
+    sigma = load_network(tmp_path / "run/model.pt").noise_level(air[None]).detach().exp()
     assert float(sigma.median()) == pytest.approx(0.15, rel=0.32)  # it starts at about 0.6 of that
+
+
+def test_a_denoiser_that_starts_untrained_has_the_shipped_noise_estimator(tmp_path):
+    estimator = part(training(tmp_path, DEFAULT), "network").noise_level
+    torch.testing.assert_close(estimator.state_dict(), load_network(find_weights(None)).noise_level.state_dict())
+
+
+def test_the_large_recipe_starts_as_the_default_model_widened_and_the_default_one_learns_from_it(tmp_path):
+    settings = {key: value for key, value in TINY.items() if key != "width"} | {"epochs": 1, "steps_per_epoch": 1}
+    settings |= {"dataset_dir": write_subjects(tmp_path / "data"), "inferer#reduced_precision": False}
+    large, default = (
+        workflow("train", *stack, output_dir=str(tmp_path / stack[-1]), **settings)
+        for stack in ((DEFAULT, LARGE), (DEFAULT,))
+    )
+    batch, outputs = part(default, "train#dataset")[0], {}
+    for name, flow in ("large", large), ("default", default):
+        network, shipped = part(flow, "network"), load_network(find_weights(name))
+        assert torch.equal(network.description, shipped.description)
+        start_from(network, flow.parser["initial_weights"])
+        with torch.no_grad():
+            outputs[name] = shipped(batch["image"])
+            torch.testing.assert_close(
+                network(batch["image"]), load_network(find_weights(None))(batch["image"]), atol=1e-3, rtol=0
+            )
+    assert torch.equal(part(large, "train#trainer#prepare_batch")(batch)[1], batch["label"])
+    target = part(default, "train#trainer#prepare_batch")(batch)[1][:, 2:]
+    assert rms((target - 0.7 * outputs["large"] - 0.3 * batch["label"][:, :1]).numpy()) < 0.02
+
+
+def test_weights_that_have_diverged_never_replace_a_checkpoint(tmp_path):
+    flow = training(tmp_path)
+    weight = next(part(flow, "network").parameters()).data
+    part(flow, "train#trainer").add_event_handler(Events.EPOCH_STARTED(once=2), lambda: weight.fill_(torch.nan))
+    with pytest.raises(Exception) as error:
+        flow.run()
+    assert "diverged" in str(root_cause(error.value))
+    assert all(weight.isfinite().all() for weight in torch.load(tmp_path / "run/checkpoint.pt")["network"].values())
 
 
 class Killed(BaseException):
@@ -166,10 +211,9 @@ def test_a_killed_run_goes_on_where_it_stopped(tmp_path, step):
     )
     resumed.run()
     assert steps == {number: number == step for number in range(step, 9)}
-    if step == 5:  # from an epoch's start, even the patches are those of an unbroken run
-        whole = training(tmp_path, DEFAULT, output="whole", **options)
-        whole.run()
-        assert same_weights(resumed, whole)
+    whole = training(tmp_path, DEFAULT, output="whole", **options)
+    whole.run()
+    assert same_weights(resumed, whole)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
@@ -184,7 +228,7 @@ def test_workers_repeat_no_patch_even_after_a_kill(tmp_path):
         def watch():
             if trainer.state.iteration == killed_at:
                 raise Killed
-            seen.extend(float(patch.sum()) for patch in trainer.state.batch["label"][0])
+            seen.extend(float(patch.sum()) for patch in trainer.state.batch["label"])
 
         flow.run()
 
@@ -218,11 +262,11 @@ def test_worse_weights_never_replace_the_best(tmp_path):
 
 def test_training_can_start_from_the_shipped_weights_and_says_their_score(tmp_path, caplog):
     options = TINY | {
-        "width": 64,
+        "width": None,
         "epochs": 1,
         "steps_per_epoch": 1,
         "learning_rate": 0.0,
-        "initial_weights": "default",
+        "teacher": "",
     }
     flow = workflow(
         "train", DEFAULT, dataset_dir=write_subjects(tmp_path / "data"), output_dir=str(tmp_path), **options
@@ -236,7 +280,11 @@ def test_training_can_start_from_the_shipped_weights_and_says_their_score(tmp_pa
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"width": 2}, "another network"), ({"output_dir": str(BUNDLE_ROOT / "models")}, "shipped weights")],
+    [
+        ({"width": 2}, "another network"),
+        ({"initial_weights": "paper", "output": "new"}, "of another network"),
+        ({"output_dir": str(BUNDLE_ROOT / "models")}, "shipped weights"),
+    ],
 )
 def test_other_weights_are_never_overwritten(tmp_path, options, message):
     training(tmp_path, epochs=1).run()

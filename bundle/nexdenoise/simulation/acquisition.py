@@ -1,12 +1,11 @@
-"""Simulate scans of a clean `label`. Each transform's fields are its distribution, as in physics/simulate.py."""
+"""Simulate scans of a clean (1, x, y, z) volume, whose 99th percentile is about 1. σ is in the same units."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from monai.transforms import RandomizableTrait, Transform
 from torch import Tensor
 
 from nexdenoise.physics.complex_parts import modulus
@@ -25,15 +24,17 @@ from nexdenoise.simulation.fields import (
     sums_of_squares,
     uniform,
 )
+from nexdenoise.simulation.motion import bent
 from nexdenoise.simulation.phantoms import add_small_features, signed_view, without_own_noise
-from nexdenoise.steps.chain import Data
+from nexdenoise.simulation.transform import Data, RandomTransform
 
-_LARGEST_SIGMA = 0.5  # of one repeat, over the bright end
+_LARGEST_SIGMA = 0.5  # of one repeat
+_VOXELS_PER_LESION_GROUP = 50_000
 
 
-@dataclass(frozen=True)
-class RandContrastd(RandomizableTrait, Transform):
-    """Give a magnitude `label` another contrast, a coil's shading and small lesions."""
+@dataclass(eq=False, kw_only=True)
+class RandContrastd(RandomTransform):
+    """Give a magnitude another contrast, a coil's shading and small lesions, which a network must learn to keep."""
 
     gamma_share: float = 0.4
     gamma: Range = (0.75, 1.5)
@@ -43,54 +44,63 @@ class RandContrastd(RandomizableTrait, Transform):
     lesion_contrast: Range = (0.03, 0.12)
     gain: Range = (0.75, 1.25)
 
-    def __call__(self, data: Mapping[str, Any]) -> Data:
-        clean = data["label"][0].clamp_min(0)
+    def entries(self, data: Mapping[Any, Any], key: Hashable) -> Data:
+        clean, shape = data[key].clamp_min(0), data[key].shape[1:]
         if chance(self.gamma_share):
             clean = clean ** uniform(*self.gamma)
         if chance(self.reordered_share):
             clean = torch.tanh(clean * 6) * (0.55 + 0.4 * torch.cos(uniform(1.5, 4) * clean + uniform(0, 2 * math.pi)))
         if chance(self.shaded_share):
-            clean = clean * torch.exp(0.2 * smooth_field(clean.shape, 40))
+            clean = clean * torch.exp(0.2 * smooth_field(shape, 40))
+        clean = clean * log_uniform(*self.gain)
         if chance(self.lesion_share):
-            clean = add_small_features(clean, log_uniform(*self.lesion_contrast))
-        return {**data, "label": (clean * log_uniform(*self.gain))[None]}
+            for _ in range(max(1, round(math.prod(shape) / _VOXELS_PER_LESION_GROUP))):
+                box = [slice(at, at + 32) for at in (int(uniform(0, max(1, size - 31))) for size in shape)]
+                clean[:, *box] = add_small_features(clean[:, *box], log_uniform(*self.lesion_contrast))
+        return {key: clean}
 
 
-class RandPhased(PhaseDistribution, RandomizableTrait, Transform):
-    """Give a magnitude `label` a synthetic phase. A complex one keeps its own."""
+@dataclass(eq=False)
+class RandPhased(PhaseDistribution, RandomTransform):
+    """Give a magnitude a synthetic phase. A complex volume keeps its own."""
 
-    def __call__(self, data: Mapping[str, Any]) -> Data:
-        label = data["label"]
-        return {**data, "label": label if label.is_complex() else label.clamp_min(0) * self.draw(label.shape[1:])}
+    def entries(self, data: Mapping[Any, Any], key: Hashable) -> Data:
+        return {} if data[key].is_complex() else {key: data[key].clamp_min(0) * self.draw(data[key].shape[1:])}
 
 
-@dataclass(frozen=True)
-class RandNoised(NoiseDistribution, RandomizableTrait, Transform):
-    """The paper's `image`: Gaussian noise × a new smooth map × a factor for each repeat. Adds the average's `sigma`."""
+@dataclass(eq=False, kw_only=True)
+class RandNoised(NoiseDistribution, RandomTransform):
+    """The paper's noise: complex Gaussian noise × a new smooth map × a factor for each repeat.
 
+    Writes the complex (repeat, x, y, z) `image`, and the (1, x, y, z) `sigma` of one component of their average.
+    """
+
+    takes_one_key = True
     repeats: int = 2
-    sigma: Range = (0.03, 0.2)  # of the volume's bright end
+    sigma: Range = (0.03, 0.2)  # of one repeat
     factors: Range = (0.8, 1.2)
     scanner: float = 0.0  # the share with SENSE edges, and that with a k-space window; the paper has neither
 
-    def __call__(self, data: Mapping[str, Any]) -> Data:
-        clean = data["label"][0]
+    def entries(self, data: Mapping[Any, Any], key: Hashable) -> Data:
+        (clean,) = data[key]
         sigma = log_uniform(*self.sigma) * self.draw_map(clean.shape, chance(self.scanner))
         factors = torch.tensor([uniform(*self.factors) for _ in range(self.repeats)])
         window = self.draw_window(clean.shape) if chance(self.scanner) else [None] * 3
         image = noisy_repeats(clean, sigma, factors, window)
-        return {**data, "image": image, "sigma": sigma[None] * factors.norm() / self.repeats}
+        return {"image": image, "sigma": sigma[None] * factors.norm() / self.repeats}
 
 
-@dataclass(frozen=True)
-class RandAcquisitiond(NoiseDistribution, RandomizableTrait, Transform):
-    """Every kind of `image` that the default model takes: 1 to 16 repeats, complex, magnitude or signed.
+@dataclass(eq=False, kw_only=True)
+class RandAcquisitiond(NoiseDistribution, RandomTransform):
+    """Every kind of scan that the default model takes: 1 to 16 repeats that are complex, magnitudes or signed.
 
-    Adds `sigma`, the true noise map of the first repeat, and `inside`, which is false in a zeroed background.
-    If it `is_signed`, its noise counts as Gaussian. So does that of a sum of squares, which `has_coils`: its `label`
-    is its expectation, with the floor, and its `sigma` is its standard deviation.
+    Writes the (repeat, x, y, z) `image`, the `label` to recover, the (x, y, z) `sigma` of the first repeat, `inside`
+    (false in a zeroed background, or None), and `own_noise`, the σ of the noise that the clean volume already had.
+    If `is_signed`, the noise counts as Gaussian. That includes a sum of squares (`has_coils`), whose `label` is its
+    expected value, with the noise floor, and whose `sigma` is its standard deviation.
     """
 
+    takes_one_key = True
     signed_share: float = 0.25
     signed_single_share: float = 0.8
     signed_window_share: float = 0.2
@@ -99,14 +109,14 @@ class RandAcquisitiond(NoiseDistribution, RandomizableTrait, Transform):
     coil_sigma_ratio: float = 0.6  # to the σ of other scans
     empty_air_share: float = 0.15  # the source's own noise floor would teach that air always holds some signal
     own_floor: Range = (0.02, 0.08)
-    spotless_share: float = 0.02  # whose anatomy is rid of its own noise, so that very little can be added
+    spotless_share: float = 0.02  # smoothed to remove their own noise, so that very little can be added
     spotless_sigma: Range = (0.0005, 0.01)
     single_share: float = 0.36
     pair_share: float = 0.8  # of the rest
     complex_single_share: float = 0.3
     complex_repeats_share: float = 0.8
     usual_sigma_share: float = 0.72
-    usual_sigma: Range = (0.035, 0.14)  # of the repeats' average, over the bright end
+    usual_sigma: Range = (0.035, 0.14)  # of the repeats' average
     any_sigma: Range = (0.003, 0.35)
     even_repeats_share: float = 0.85  # whose σ lie within ±20%, and not ±50%
     thick_block_share: float = 0.25
@@ -120,9 +130,12 @@ class RandAcquisitiond(NoiseDistribution, RandomizableTrait, Transform):
     gentle_ramp_share: float = 0.9  # the rest reach π a voxel
     masked_share: float = 0.1
     padded_share: float = 0.2
+    bent_share: float = 0.0  # of one coil's scans of 2 to 4 repeats; each repeat shows the anatomy a little displaced
+    bending: Range = (0.15, 1.0)
 
-    def __call__(self, data: Mapping[str, Any]) -> Data:
-        clean, shape = data["label"][0], data["label"].shape[1:]
+    def entries(self, data: Mapping[Any, Any], key: Hashable) -> Data:
+        (clean,), shape = data[key], data[key].shape[1:]
+        own_noise = min(data.get("own_noise", math.inf), float(rough_sigma(clean)))
         is_signed = chance(self.signed_share)
         has_coils = is_signed and chance(self.coils_share)
         count = 1 if chance(max(self.single_share, is_signed * self.signed_single_share)) else self._draw_several()
@@ -154,13 +167,23 @@ class RandAcquisitiond(NoiseDistribution, RandomizableTrait, Transform):
             clean, sigma = (sigma * moment for moment in sum_of_squares_moments(clean / sigma, coils))
         elif is_signed:
             repeats = noisy_repeats(clean, sigma, factors, window).real
+        elif 1 < count <= 4 and chance(self.bent_share):
+            repeats, clean = self._draw_bent(clean.abs(), sigma, factors, window)
         else:
             clean = clean.abs()
             repeats = self._draw_one_coil(clean, sigma, factors, window)
         if inside is not None:
             repeats, clean = repeats * inside, clean * inside
         scan = {"image": repeats, "label": clean[None], "sigma": sigma * factors[0], "inside": inside}
-        return {**data, **scan, "is_signed": is_signed, "has_coils": has_coils}
+        return {**scan, "is_signed": is_signed, "has_coils": has_coils, "own_noise": own_noise}
+
+    def _draw_bent(self, clean: Tensor, sigma: Tensor, factors: Tensor, window: Sequence[Any]) -> tuple[Tensor, Tensor]:
+        """The repeats, and as their label the weighted mean of the displaced anatomies: motion is not noise."""
+        voxels, weights = log_uniform(*self.bending), factors.view(-1, 1, 1, 1) ** -2
+        anatomies = torch.stack([bent(clean, voxels) for _ in factors])
+        repeats = anatomies + noisy_repeats(torch.zeros_like(clean), sigma, factors, window)
+        repeats = repeats * self.phase.draw(clean.shape) if chance(0.5) else repeats.abs()
+        return repeats, (anatomies * weights).sum(0) / weights.sum()
 
     def _draw_one_coil(self, clean: Tensor, sigma: Tensor, factors: Tensor, window: Sequence[Tensor | None]) -> Tensor:
         if not chance(self.complex_single_share if len(factors) == 1 else self.complex_repeats_share):
@@ -169,7 +192,7 @@ class RandAcquisitiond(NoiseDistribution, RandomizableTrait, Transform):
             return noisy_repeats(clean, sigma, factors, window).real + 0j
         phase = self.phase if chance(self.gentle_ramp_share) else replace(self.phase, steepest=math.pi)
         phasor = phase.draw(clean.shape)
-        if chance(0.5):  # Noise has no phase of its own, so turning it too is right; its window moves with the echo.
+        if chance(0.5):  # Rotating the noise too moves its k-space window with the echo.
             return noisy_repeats(clean, sigma, factors, window) * phasor
         return noisy_repeats(clean * phasor, sigma, factors, window)
 
@@ -177,7 +200,7 @@ class RandAcquisitiond(NoiseDistribution, RandomizableTrait, Transform):
         return 2 if chance(self.pair_share) else round(log_uniform(2.5, MAX_REPEATS))
 
     def _draw_margins(self, shape: torch.Size) -> Tensor | None:
-        """The padding that NoiseUNet gives a scan, to fit its lattices."""
+        """The zero padding that NoiseUNet adds to make a scan's sides multiples of 4."""
         if not chance(self.padded_share):
             return None
         inside, first = torch.zeros(shape, dtype=torch.bool), int(chance(0.7))
@@ -186,9 +209,9 @@ class RandAcquisitiond(NoiseDistribution, RandomizableTrait, Transform):
         return inside
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, kw_only=True)
 class RandSingleImaged(RandAcquisitiond):
-    """The images whose noise has to be estimated, with more of the kinds where no Rayleigh air gives it away."""
+    """Single images for the noise estimator, more often without a Rayleigh background that would reveal σ."""
 
     single_share: float = 1.0
     complex_single_share: float = 0.0

@@ -1,11 +1,12 @@
-"""Synthetic phase and noise. Every draw comes from torch's global generator.
+"""Synthetic phase and noise, for (x, y, z) volumes. Every draw comes from torch's global generator.
 
 In a distribution, a `share` is a probability, a Range holds the limits of a draw, and lengths are in voxels.
 """
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import torch
@@ -14,13 +15,20 @@ from torch import Tensor
 from nexdenoise.physics.filters import apply_separable, low_pass_matrix
 
 Range = tuple[float, float]
+is_seeded = ContextVar("is_seeded", default=False)
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """The same random draws every time, leaving the draws outside as they were."""
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
+def seeded(seed: int | None) -> Iterator[None]:
+    """Within this block, all draws follow from `seed`, whatever a transform's own random state.
+
+    The draws after the block are unaffected. With None, the block simply continues torch's sequence.
+    """
+    with ExitStack() as restore:
+        restore.callback(is_seeded.reset, is_seeded.set(True))
+        if seed is not None:
+            restore.enter_context(torch.random.fork_rng([]))
+            torch.default_generator.manual_seed(seed)
         yield
 
 
@@ -54,9 +62,9 @@ def coordinates(shape: Sequence[int]) -> list[Tensor]:
     return [x[:, None, None], y[None, :, None], z[None, None, :]]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, kw_only=True)
 class PhaseDistribution:
-    """Smooth phase, at times with ramps of up to `steepest` rad a voxel, or new in every slice."""
+    """Smooth background phase, sometimes with ramps of up to `steepest` rad a voxel, or with jumps between slices."""
 
     steepest: float = 0.9
     length: Range = (16, 64)
@@ -67,7 +75,7 @@ class PhaseDistribution:
     slice_jump_share: float = 0.08
 
     def draw(self, shape: Sequence[int]) -> Tensor:
-        """Unit phasors."""
+        """exp(i × phase), of that shape."""
         length = log_uniform(*self.length)
         lengths = (length, length, length / (uniform(1, 6) if chance(self.thick_slice_share) else 1))
         phase = uniform(-math.pi, math.pi) + uniform(*self.radians) * smooth_field(shape, lengths)
@@ -81,9 +89,9 @@ class PhaseDistribution:
         return torch.polar(torch.ones(()), phase)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, kw_only=True)
 class NoiseDistribution:
-    """How noise varies over the image, and over k-space."""
+    """How noise varies over the image (the g-factor and coil sensitivity), and over k-space."""
 
     length: Range = (24, 80)
     log_gain: Range = (0.1, 0.35)
@@ -94,7 +102,7 @@ class NoiseDistribution:
     slice_window_share: float = 0.6
 
     def draw_map(self, shape: Sequence[int], sense_edges: bool = False, thickness: float | None = None) -> Tensor:
-        """A smooth gain around 1. Slices are `thickness` voxels apart; by default, at random."""
+        """A smooth map of relative σ, around 1. Slices are `thickness` voxels apart; by default, at random."""
         length = log_uniform(*self.length)
         lengths = (length, length, length / (thickness or (uniform(1, 4) if chance(0.3) else 1)))
         gain = torch.exp(uniform(*self.log_gain) * smooth_field(shape, lengths))
@@ -116,8 +124,8 @@ random_phase, random_noise_map = PhaseDistribution().draw, NoiseDistribution().d
 def noisy_repeats(
     clean: Tensor, sigma: Tensor | float, factors: Tensor, window: Sequence[Tensor | None] = (None, None, None)
 ) -> Tensor:
-    """Complex repeats, one for each factor, whose noise per component has σ = `sigma` × factor, windowed or not."""
-    # Rows of length 1 keep each voxel's variance, which the window as it is would raise on the faces.
+    """Complex (repeat, x, y, z) images, one for each factor, with noise of σ = `sigma` × factor in each component."""
+    # Normalised rows give every voxel the same variance, including those at the faces.
     window = [None if matrix is None else matrix / matrix.norm(dim=1, keepdim=True) for matrix in window]
     noise = apply_separable(torch.randn(2, len(factors), *clean.shape), window) * sigma * factors.view(-1, 1, 1, 1)
     return clean + torch.complex(noise[0], noise[1])
@@ -126,10 +134,10 @@ def noisy_repeats(
 def sums_of_squares(
     clean: Tensor, sigma: Tensor, factors: Tensor, coils: float, window: Sequence[Tensor | None] = (None, None, None)
 ) -> Tensor:
-    """Like the magnitudes of `noisy_repeats`, but over 2 or more `coils`, at the cost of two.
+    """Noncentral chi (repeat, x, y, z) images: the root sum of squares over 2 or more `coils`, at the cost of two.
 
-    The signal lies along one of the 2 × `coils` components. The squares of three others stand for all the rest: the
-    cube root of a χ² is nearly normal (Wilson and Hilferty, 1931), so a change of scale gives it any freedom.
+    The signal lies along one of the 2 × `coils` components. The χ² of the others is made from that of three: its cube
+    root is nearly normal (Wilson and Hilferty, 1931), so rescaling that gives any number of degrees of freedom.
     """
     first, second = (noisy_repeats(torch.zeros_like(clean), 1.0, torch.ones_like(factors), window) for _ in range(2))
     root = ((first.imag.square() + second.real.square() + second.imag.square()) / 3) ** (1 / 3)

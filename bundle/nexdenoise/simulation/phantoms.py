@@ -72,8 +72,8 @@ def shapes_phantom(side: int = 128, count: int = 500) -> Tensor:
 
 
 def add_small_features(clean: Tensor, contrast: float) -> Tensor:
-    """Add a few bright or dark spots and thin sheets to tissue, so that a network learns to keep them."""
-    x, y, z = coordinates(clean.shape)
+    """Add seven bright or dark spots and thin sheets, of 1 to 5 times `contrast`, to the tissue of (..., x, y, z)."""
+    x, y, z = coordinates(clean.shape[-3:])
     change = torch.zeros_like(clean)
     for _ in range(7):
         dx, dy, dz = (axis - uniform(-0.5, 0.5) * axis.numel() for axis in (x, y, z))
@@ -108,7 +108,7 @@ def signed_view(magnitude: Tensor) -> Tensor:
     if chance(0.2):  # what is left of a phase once its smooth part is out
         view = 2 * (view - blur(view, uniform(1.5, 5)))
     elif chance(0.25):  # motion
-        view = sum((uniform(-2, 2) * (smooth - _shifted(smooth, axis)) for axis in range(3)), torch.zeros(()))
+        view = sum((uniform(-2, 2) * _backward_difference(smooth, axis) for axis in range(3)), torch.zeros(()))
     elif chance(0.15):  # a few spots, such as of activation
         view = add_small_features(torch.ones_like(view), 0.15) - 1
     if chance(0.4):
@@ -116,5 +116,5 @@ def signed_view(magnitude: Tensor) -> Tensor:
     return view * (log_uniform(0.05, 1) if chance(0.6) else 1)
 
 
-def _shifted(volume: Tensor, axis: int) -> Tensor:
-    return volume.index_select(axis, (torch.arange(volume.shape[axis]) - 1).clamp_min(0))
+def _backward_difference(volume: Tensor, axis: int) -> Tensor:
+    return volume.diff(dim=axis, prepend=volume.narrow(axis, 0, 1))

@@ -16,7 +16,7 @@ _RESERVE = 2**30
 
 
 def free_memory(device: torch.device) -> int:
-    """The ranks on one machine share its memory equally."""
+    """In bytes. The ranks on one machine share its main memory equally."""
     return free_gpu_bytes(device) if device.type == "cuda" else free_bytes(idist.get_nproc_per_node())
 
 
@@ -31,7 +31,7 @@ def largest_batch(batch: int, patch: int, width: int, free: int) -> tuple[int, i
 def fit_batch(
     batch_size: int, patch_size: int, width: int, device: str | torch.device, free: int | None = None
 ) -> dict[str, int]:
-    """The largest batch up to `batch_size` that fits every rank."""
+    """`batch_size` and `patch_size`, lowered to fit every rank, for a network as large as the paper's at `width`."""
     free = min(ranks.gather(free_memory(torch.device(device)) if free is None else free))
     batch, patch = largest_batch(batch_size, patch_size, width, free)
     if (batch, patch) != (batch_size, patch_size):

@@ -1,4 +1,4 @@
-"""The processes that torchrun starts, and what they tell each other. Without torchrun there is one, of rank 0."""
+"""Training and evaluation in the processes (ranks) that torchrun starts. Without torchrun there is one, of rank 0."""
 
 import os
 from collections.abc import Sized
@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import ignite.distributed as idist
 import torch
-from torch import distributed
+from torch import distributed, nn
 
 from nexdenoise.errors import Refusal
 
@@ -33,6 +33,19 @@ def join(device: str | torch.device) -> int:
             torch.cuda.set_device(device)
         distributed.init_process_group("nccl" if on_gpu else "gloo")
     return idist.get_rank()
+
+
+def replicate(network: nn.Module, device: str | torch.device) -> nn.Module:
+    """Wrap `network` so that gradients are averaged over the ranks. On GPUs its batch norms become synchronised.
+
+    Validate through the wrapper too: it gives every rank the first one's statistics, so all score the saved network.
+    """
+    on_gpu = torch.device(device).type == "cuda"
+    return nn.parallel.DistributedDataParallel(
+        nn.SyncBatchNorm.convert_sync_batchnorm(network) if on_gpu else network,  # torch has none for CPUs
+        device_ids=[torch.device(device)] if on_gpu else None,
+        find_unused_parameters=True,  # a NoiseUNet's denoiser is trained without its noise estimator
+    )
 
 
 def gather(value: Value) -> list[Value]:

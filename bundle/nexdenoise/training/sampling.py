@@ -1,68 +1,119 @@
-"""Where patches are cut: on the paper's grid, or at random."""
+"""Data sets of patches: on the paper's grid, or cut at random."""
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from monai.transforms import Compose
 from torch import Tensor
+from torch.nn import functional
+from torch.utils.data import Dataset
 
 from nexdenoise.physics.filters import average_to, resize
 from nexdenoise.scan import FEW_SLICES, is_thick
-from nexdenoise.simulation.fields import Range, chance, uniform
+from nexdenoise.simulation.fields import Range, chance, seeded, uniform
+from nexdenoise.simulation.transform import RandomTransform
 from nexdenoise.training.datasets import Item
 
-Cube = tuple[int, tuple[int, ...], int]  # the volume's index, the first voxel, and the side
+_PAIR = ("image", "label")
+_THIN = 12  # slices
 
 
-def grid_cubes(volumes: Sequence[Item], size: int, most: int | None = None) -> list[Cube]:
-    """Every whole cube at a stride of half its size, or `most` of them. An axis shorter than a cube has one."""
-    cubes = [
-        (index, corner, size)
-        for index, volume in enumerate(volumes)
-        for corner in itertools.product(*(range(0, max(n - size, 0) + 1, size // 2) for n in volume["label"].shape[1:]))
-    ]
-    if most is not None and most < len(cubes):
-        return [cubes[index] for index in np.random.default_rng(0).choice(len(cubes), most, replace=False)]
-    return cubes
+class GridPatches(Dataset):
+    """`transform` of each cube of `size` voxels in the volumes `data`, at a stride of half a cube, or of `most` cubes.
+
+    With a `seed`, a cube always gets the same noise, as validation needs. Smaller volumes are mirrored to fit.
+    """
+
+    def __init__(
+        self, data: Sequence[Item], transform: Compose, size: int, most: int | None = None, seed: int | None = None
+    ) -> None:
+        self.data, self.transform, self.size, self.seed = data, transform, size, seed
+        starts = [[range(0, max(n - size, 0) + 1, size // 2) for n in volume["label"].shape[1:]] for volume in data]
+        self.cubes = [(index, corner) for index, own in enumerate(starts) for corner in itertools.product(*own)]
+        if most is not None and most < len(self):
+            self.cubes = [self.cubes[index] for index in np.random.default_rng(0).choice(len(self), most, False)]
+
+    def __len__(self) -> int:
+        return len(self.cubes)
+
+    def __getitem__(self, index: int) -> Item:
+        number, corner = self.cubes[index]
+        box = [slice(start, start + self.size) for start in corner]
+        with seeded(None if self.seed is None else self.seed + index):
+            pair = self.transform({key: _mirror_to(self.data[number][key][:, *box], [self.size] * 3) for key in _PAIR})
+        return {key: pair[key] for key in _PAIR}
 
 
-def cut_cube(volumes: Sequence[Item], cube: Cube) -> Item:
-    index, corner, size = cube
-    box = [slice(start, start + size) for start in corner]
-    return {key: _mirror_to(volumes[index][key][:, *box], (size,) * 3) for key in ("image", "label")}
+@dataclass(eq=False, repr=False)
+class RandomBatches(Dataset):
+    """A batch for every step's number, even beyond `length`, that depends only on that number and `seed`.
+
+    Its patches have one of `shapes`, each [x, y, z] or [x, y, z, relative frequency], and about `voxels` in all.
+    Each is the `transform` of a volume in `data`, drawn by its `weight`, with the wanted `patch_shape` added.
+    """
+
+    data: Sequence[Item]
+    transform: Compose
+    shapes: Sequence[Sequence[Any]]
+    length: int
+    voxels: int = 0
+    seed: int = 0
+    most_empty_slices: int = 0  # at the end of thin patches, as in a scan that is padded to a multiple of 4
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, step: int) -> Item:
+        seed = int(np.random.SeedSequence([self.seed, step]).generate_state(1)[0])
+        self.transform.set_random_state(seed)  # for MONAI's own random transforms
+        with seeded(seed):
+            x, y, z = self.shapes[_choose([[*shape, 1][3] for shape in self.shapes])][:3]
+            pairs = [self._pair(x, y, z) for _ in range(max(1, round(self.voxels / (x * y * z))))]
+        return {key: torch.stack([pair[key] for pair in pairs]) for key in _PAIR}
+
+    def _pair(self, x: int, y: int, z: int) -> Item:
+        # A volume of few slices would have to be mirrored to fill a thick patch, so it mostly gives thin ones.
+        weights = [volume["weight"] * min(1, min(volume["label"].shape[1:]) / z) ** 1.5 for volume in self.data]
+        empty = int(torch.randint(min(self.most_empty_slices + 1, z), ())) if z <= _THIN else 0
+        pair = self.transform({**self.data[_choose(weights)], "patch_shape": (x, y, z - empty)})
+        return {key: functional.pad(pair[key], (0, empty)) for key in _PAIR}
 
 
-def shapes_in_turn(shapes: Sequence[Sequence[int]], batches: int, batch_size: int = 1) -> list[Sequence[int]]:
-    """The shape of each patch. Each batch takes the next of `shapes`, so a loader must not shuffle them."""
-    return [shapes[batch % len(shapes)] for batch in range(batches) for _ in range(batch_size)]
+def _choose(weights: Sequence[float]) -> int:
+    return int(torch.multinomial(torch.tensor(weights, dtype=torch.float64), 1))
 
 
-@dataclass(frozen=True)
-class RandomCut:
-    """A clean magnitude of a given shape, at a random place, voxel size and orientation, with thick slices last."""
+@dataclass(eq=False, kw_only=True)
+class RandCutd(RandomTransform):
+    """Cut `patch_shape` from a magnitude, at a random place, voxel size and orientation, with thick slices last."""
 
-    gapped_stack_share: float = 0.5  # of thin patches; slices so far apart tell little of each other
+    takes_one_key = True
+    gapped_stack_share: float = 0.5  # of thin patches; their slices are so far apart that they have little in common
     gapped_block_share: float = 0.03
     gap: Range = (6, 12)  # in the finest voxels
-    own_voxel_share: float = 0.3
+    own_voxel_share: float = 0.3  # that keep the volume's voxel size
+    noisy_own_voxel_share: float = 0.08  # the same for a volume whose `own_noise` exceeds `noisy_sigma`
+    noisy_sigma: float = 0.02
     voxel_growth: Range = (1.2, 2.3)  # larger voxels have less noise of their own, and finer anatomy
     thickened_share: float = 0.2  # of nearly isotropic volumes
     thickening: Range = (1.5, 3.5)
-    least_signal: Range = (0.02, 0.25)  # a patch with a lower mean is drawn again, since most of a volume is air
+    least_signal: Range = (0.02, 0.25)  # a patch with a lower mean is drawn again, since much of a volume is air
     band_limited_share: float = 0.4  # in the rest, voxels grow by averaging
 
-    def __call__(self, volumes: Sequence[Item], shape: Sequence[int]) -> Item:
-        volume = volumes[int(torch.randint(len(volumes), ()))]
-        spacing = volume["spacing"]
+    def entries(self, data: Mapping[Any, Any], key: Hashable) -> dict[Any, Any]:
+        spacing, shape = data["spacing"], data["patch_shape"]
         axes = sorted(torch.randperm(3).tolist(), key=lambda axis: is_thick(spacing, axis))
-        source = volume["label"].permute(0, *(axis + 1 for axis in axes))
+        source = data[key].permute(0, *(axis + 1 for axis in axes))
         if chance(self.gapped_stack_share if shape[2] < FEW_SLICES else self.gapped_block_share):
             stride = round(uniform(*self.gap) * min(spacing) / spacing[axes[2]]) + 1
             source = source[..., int(torch.randint(min(stride, source.shape[3]), ())) :: stride]
-        voxel = min(spacing) * (1 if chance(self.own_voxel_share) else uniform(*self.voxel_growth))
+        own_share = self.noisy_own_voxel_share if data["own_noise"] > self.noisy_sigma else self.own_voxel_share
+        voxel = min(spacing) * (1 if chance(own_share) else uniform(*self.voxel_growth))
         zoom = [max(1, voxel / spacing[axis]) for axis in axes]
         if max(spacing) < 2 * min(spacing) and chance(self.thickened_share):
             zoom[2] *= uniform(*self.thickening)
@@ -70,15 +121,12 @@ class RandomCut:
         for _ in range(5):
             corner = [int(torch.randint(n - size + 1, ())) for n, size in zip(source.shape[1:], extent, strict=True)]
             patch = source[:, *(slice(at, at + size) for at, size in zip(corner, extent, strict=True))]
-            if patch[:, ::4, ::4, ::4].abs().mean() > uniform(*self.least_signal):
+            if patch[:, ::4, ::4, ::4].mean() > uniform(*self.least_signal):
                 break
-        if patch.is_complex():  # larger voxels would lose signal to its phase, and later steps simulate their own
-            patch = patch.abs()
         kept = list(map(min, extent, shape))
         if math.prod(kept) < math.prod(extent):
             patch = (resize if chance(self.band_limited_share) else average_to)(patch, kept)
-        patch = _mirror_to(patch, shape).flip([axis for axis in (1, 2, 3) if chance(0.5)]).contiguous()
-        return {"image": patch, "label": patch}
+        return {key: _mirror_to(patch, shape).flip([axis for axis in (1, 2, 3) if chance(0.5)]).contiguous()}
 
 
 def _mirror_to(patch: Tensor, shape: Sequence[int]) -> Tensor:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import math
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -50,21 +51,27 @@ def _phantom_scan(seed: int, count: int) -> Scan:
 
 def _from_manifest(manifest: Path, split: str) -> list[dict[str, Any]]:
     try:
-        entries = [(str(row["file"]), str(row["subject"]), row["split"]) for row in json.loads(manifest.read_bytes())]
+        rows = json.loads(manifest.read_bytes())
+        entries = [
+            (str(row["file"]), str(row["subject"]).strip().casefold(), row["split"], float(row.get("weight", 1)))
+            for row in rows
+        ]
     except (ValueError, TypeError, KeyError) as error:
         raise Refusal(f'{manifest}: expected a JSON list of {{"file", "subject", "split"}} ({error}).') from error
     splits_of = defaultdict(set)
-    for file, subject, own_split in entries:
+    for file, subject, own_split, weight in entries:
+        if not 0 < weight < math.inf:
+            raise Refusal(f"{manifest}: {file} has the weight {weight}. Give a positive number.")
         if own_split not in SPLITS:
             raise Refusal(f"{manifest}: {file} has the split {own_split!r}. Choose from: {', '.join(SPLITS)}.")
-        for owner in (subject.strip().casefold(), (manifest.parent / file).resolve()):
+        for owner in (subject, (manifest.parent / file).resolve()):
             splits_of[owner].add(own_split)
             if len(splits_of[owner]) > 1:
                 both = " and ".join(sorted(splits_of[owner]))
                 raise Refusal(f"{manifest}: the subject of {file} is in both {both}. Keep a subject in one split.")
     return [
-        {"image": scan, "name": scan.name + _mark(manifest.parent, file), "subject": subject.strip().casefold()}
-        for file, subject, own_split in entries
+        {"image": scan, "name": scan.name + _mark(manifest.parent, file), "subject": subject, "weight": weight}
+        for file, subject, own_split, weight in entries
         if own_split == split
         for scan in find_scans([manifest.parent / file]).all_scans()
     ]
@@ -88,7 +95,7 @@ def _by_subject(folder: Path, split: str) -> list[dict[str, Any]]:
 
 
 def fingerprint(items: list[dict[str, Any]]) -> str:
-    """Tells one list of scans from another without holding their names."""
+    """A hash that identifies a list of scans without revealing their names."""
     return _digest([item["name"] for item in items])
 
 

@@ -1,6 +1,7 @@
 """Transforms for users' own MONAI pipelines: the whole denoiser as one step, and the simulation for training."""
 
 from nexdenoise.simulation.acquisition import RandAcquisitiond, RandContrastd, RandNoised, RandPhased, RandSingleImaged
+from nexdenoise.simulation.motion import RandUnsteadyd
 from nexdenoise.simulation.pairs import CleanTargetd, EncodePaird, NoiseLevelPaird, NoiseUnitPaird, RealRepeatsd
 from nexdenoise.simulation.volumes import BandLimitedSpacingd, CentreCropd, LoadAlignedd
 from nexdenoise.transforms.denoising import DenoiseMRI, DenoiseMRId
@@ -20,5 +21,6 @@ __all__ = [
     "RandNoised",
     "RandPhased",
     "RandSingleImaged",
+    "RandUnsteadyd",
     "RealRepeatsd",
 ]

@@ -4,6 +4,7 @@ import csv
 import runpy
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 import nibabel as nib
@@ -23,7 +24,8 @@ from nexdenoise.evaluation.study.cases import load_cases
 from nexdenoise.evaluation.study.code import PACKAGE, code_digest
 from nexdenoise.evaluation.study.plan import OVERLAYS, PUBLISHED, Arm
 from nexdenoise.evaluation.study.run import run_study
-from nexdenoise.evaluation.study.training import trainer_on_same_patches, training_config
+from nexdenoise.evaluation.study.training import make_trainers, train_together, training_config
+from nexdenoise.inference.configs import build
 from nexdenoise.physics.complex_parts import split_complex
 from nexdenoise.resources import BUNDLE_ROOT
 from nexdenoise.training.splits import list_scans
@@ -133,7 +135,11 @@ def test_the_digest_follows_code_and_configs_but_not_their_place_or_the_write_up
     package = shutil.copytree(PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("__pycache__"))
     configs = shutil.copytree(BUNDLE_ROOT / "configs", tmp_path / "configs")
     digests = [code_digest()]
-    for file in (package / "evaluation/study/markdown.py", package / "physics/phase.py", configs / "train_short.json"):
+    for file in (
+        package / "evaluation/study/markdown.py",
+        package / "physics/filters.py",
+        configs / "train_short.json",
+    ):
         file.write_bytes(file.read_bytes() + b"\n")
         digests.append(code_digest.__wrapped__(package, configs))
     assert digests[0] == digests[1]
@@ -145,30 +151,50 @@ def test_other_settings_never_mix_with_stored_results(study):
         command(*study[1], "--arms", "synthetic", "--steps", 3)
 
 
-def batches_of(arm, network, stop_after=None):
-    parser = training_config(arm, network, CPU, **{"checkpoints#every_seconds": 0})
-    trainer, seen = trainer_on_same_patches(arm, parser), []
+class Stopped(BaseException):
+    pass
 
-    @trainer.on(Events.ITERATION_COMPLETED)
-    def note(engine):
-        seen.append(engine.state.batch)
-        if len(seen) == stop_after:
-            engine.interrupt()
 
-    trainer.run()
-    return seen
+def batches_of(arm, stop_before=None, **options):
+    """Those that each network got, until the named one was to get its third."""
+    trainers, feed = make_trainers(arm, CPU, **options, **{"checkpoints#every_seconds": 0})
+    seen = {network: [] for network in trainers}
+
+    def note(engine, network):
+        if network == stop_before and engine.state.iteration == 3:
+            raise Stopped
+        seen[network].append(engine.state.batch)
+
+    for network, trainer in trainers.items():
+        trainer.add_event_handler(Events.ITERATION_STARTED, note, network)
+    with suppress(Stopped):
+        train_together(trainers, feed)
+    return seen, feed.new_batches
 
 
 @pytest.mark.parametrize(("name", "recipe"), [("synthetic", "paper"), ("real", "short")])
-def test_all_networks_get_the_same_patches_even_across_a_stop(tmp_path, name, recipe):
+def test_all_networks_share_one_stream_of_batches_even_across_a_stop(tmp_path, name, recipe):
     arm = toy_arm(tmp_path, name, recipe=recipe, patch_size=6)
-    separate = batches_of(arm, PUBLISHED)
-    averaged = batches_of(arm, "3D-Parallel-RicianNet", stop_after=2) + batches_of(arm, "3D-Parallel-RicianNet")
-    assert len(separate) == len(averaged) == 4
-    assert len({float(batch["label"].sum()) for batch in separate}) == 4
-    for ours, theirs in zip(separate, averaged, strict=True):
-        assert torch.equal(ours["label"], theirs["label"])
-        assert torch.allclose(ours["image"].unflatten(1, (2, 2)).mean(1), theirs["image"], atol=1e-5)
+    workers = 2 if name == "real" and sys.platform == "linux" else 0
+    (before, made_before), (after, made_after) = (
+        batches_of(arm, "3D-Parallel-RicianNet"),
+        batches_of(arm, workers=workers),
+    )
+    assert (made_before, made_after) == (3, 2)
+    separate = before[PUBLISHED] + after[PUBLISHED]
+    assert len({float(batch["label"].sum()) for batch in separate}) == len(separate) == 4
+    for network in list(OVERLAYS)[:-1]:
+        for ours, theirs in zip(separate, before[network] + after[network], strict=True):
+            assert torch.equal(ours["label"], theirs["label"])
+            assert torch.allclose(ours["image"].unflatten(1, (2, 2)).mean(1), theirs["image"], atol=1e-5)
+
+
+@pytest.mark.parametrize("recipe", ["paper", "short"])
+def test_a_baselines_own_encoding_is_the_average_of_the_published_networks(tmp_path, recipe):
+    arm, images = toy_arm(tmp_path, "synthetic", recipe=recipe), []
+    for network in PUBLISHED, "3D-DnCNN":
+        images.append(build(training_config(arm, network, CPU), "validate#dataset")[0]["image"])
+    torch.testing.assert_close(images[0].unflatten(0, (2, 2)).mean(0), images[1])
 
 
 @pytest.mark.parametrize("name", ["synthetic", "real"])
