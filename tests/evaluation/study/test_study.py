@@ -81,7 +81,7 @@ def study(tmp_path_factory):
 def test_every_arm_writes_its_tables_and_figures(study, arm, title, references):
     folder = study[0] / arm / "results"
     page, scores = (folder / "README.md").read_text(encoding="utf-8"), table(folder / "scores.csv")
-    methods = 10 if arm == "real" else 8
+    methods = 11 if arm == "real" else 9
     assert title in page.splitlines()[0]
     assert ("BM4D is missing" in page) == ("BM4D, blind" not in page) == (arm != "real")
     assert page.count("paired by subject, n = 2") == references
@@ -119,7 +119,7 @@ def test_a_second_run_trains_and_denoises_nothing_again(study):
         path: path.stat().st_mtime_ns for path in (folder / "synthetic").rglob("*.[np][pt]*") if path.suffix != ".png"
     }
     command(*arguments, "--arms", "synthetic")
-    assert len(stored) == 2 * len(OVERLAYS) + 2 * 8
+    assert len(stored) == 2 * len(OVERLAYS) + 2 * 9
     assert all(path.stat().st_mtime_ns == time for path, time in stored.items())
 
 
