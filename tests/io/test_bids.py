@@ -1,7 +1,6 @@
 """A BIDS dataset in, and a derivative of it out."""
 
 import json
-import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -9,12 +8,15 @@ from types import SimpleNamespace
 import nibabel as nib
 import numpy as np
 import pytest
+from bids import BIDSLayout
+from bidsschematools.schema import load_schema
 from stand_ins import Average, never
 
 from nexdenoise.batch import denoise_files
 from nexdenoise.cli import main
 from nexdenoise.errors import Refusal
-from nexdenoise.io import find_scans
+from nexdenoise.io import find_scans, read_scan
+from nexdenoise.io.base.bids import acquisition_fields
 from nexdenoise.options import Options
 
 from .synthetic import affine, complex_values, levels, save_nifti
@@ -43,6 +45,7 @@ RESULTS = """
     sub-010/ses-a/func/sub-010_ses-a_task-rest_run-2_desc-denoised_bold
     sub-010/ses-a/func/sub-010_ses-a_task-rest_run-1_desc-denoised_sbref
     sub-010/ses-a/func/sub-010_ses-a_task-rest_run-2_desc-denoised_sbref
+    sub-010/ses-a/fmap/sub-010_ses-a_desc-denoised_phasediff
 """.split()  # noqa: SIM905
 
 
@@ -85,6 +88,7 @@ def dataset(tmp_path):
     bold = "bids::sub-010/ses-a/func/sub-010_ses-a_task-rest_run-2_bold.nii.gz"
     add("sub-010/ses-a/fmap/sub-010_ses-a_dir-PA_epi", **EPI, IntendedFor=[bold])
     add("sub-010/ses-a/fmap/sub-010_ses-a_magnitude1")
+    add("sub-010/ses-a/fmap/sub-010_ses-a_phasediff", EchoTime1=0.005, EchoTime2=0.007, IntendedFor=bold)
     for name in ("sub-01/anat/sub-01_T1map", "derivatives/x/sub-01/anat/sub-01_T1w", "sourcedata/sub-01/t1"):
         add(name)
     return root
@@ -114,7 +118,9 @@ def sidecar(folder, ending):
 def test_a_dataset_gives_a_derivative(dataset, tmp_path):
     summary = denoise_files([dataset], out := tmp_path / "out", Average())
     assert not summary.refused and images(out) == sorted(RESULTS)
-    assert [path.name for path, _ in summary.unused_images] == ["derivatives", "sourcedata", "sub-01_T1map.nii.gz"]
+    *unused, copied = summary.unused_images
+    assert [path.name for path, _ in unused] == ["derivatives", "sourcedata", "sub-01_T1map.nii.gz"]
+    assert copied.path.name.endswith("phasediff.nii.gz") and "unchanged copy" in copied.reason
     assert sidecar(out, "description")["GeneratedBy"] == [{"Name": "nexdenoise", "Version": "1.2.3"}]
     runs = [nib.load(path).get_fdata() for path in dataset.glob("sub-01/anat/*T1w.nii.gz")]
     np.testing.assert_array_equal(nib.load(out / f"{RESULTS[0]}.nii.gz").get_fdata(), np.mean(runs, axis=0))
@@ -157,7 +163,8 @@ def test_names_that_bids_leaves_open(tmp_path):
     save_nifti(root / "sub-1/anat/sub-1_part-real_PDw.nii", VALUES.real)
     save_nifti(root / "sub-1/anat/sub-1_part-imag_PDw.nii", VALUES.imag)
     denoise_files([root], out := tmp_path / "out", Average(complex_output=True)).raise_if_refused()
-    names = ["desc-denoised_PDw", "desc-denoised_T2w", "desc-preprocDenoised_T1w", "run-1_desc-denoised_T2w"]
+    names = ["desc-denoised_T2w", "desc-preprocDenoised_T1w", "part-mag_desc-denoised_PDw"]
+    names += ["part-phase_desc-denoised_PDw", "run-1_desc-denoised_T2w"]
     assert images(out / "sub-1/anat") == [f"sub-1_{name}" for name in names]
     assert len(list(out.glob("sub-1_FLAIR_*_denoised.nii.gz"))) == 2
     assert sidecar(out, "T1w")["SkullStripped"] is True
@@ -185,7 +192,13 @@ def test_participants_are_chosen_by_their_whole_label(dataset, capsys):
         find_scans([dataset], Options(participant_label=["01", "1"]))
 
 
-@pytest.mark.skipif(not shutil.which("bids-validator-deno"), reason="pip install bids-validator-deno")
+def validator_errors(folder):
+    done = subprocess.run(["bids-validator-deno", "--format", "json", folder], capture_output=True, check=False)
+    report = json.loads(done.stdout)
+    assert report["summary"]["totalFiles"] > 2 * len(list(folder.rglob("*desc-*.nii.gz")))
+    return [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"]
+
+
 def test_the_validator_finds_no_error(dataset, bare_extras):
     save_nifti(dataset / "extra/knee.nii", levels())
     save_nifti(dataset / "sub-010/ses-b/dwi/sub-010_ses-b_dir-AP_dwi.nii", levels(repeats=3))
@@ -198,7 +211,101 @@ def test_the_validator_finds_no_error(dataset, bare_extras):
     write(dataset / "aslcontext.tsv", CONTEXT)
     out = dataset / "derivatives/nexdenoise"
     denoise_files([dataset], out, Average(), noise_map=out, report=out / "reports").raise_if_refused()
-    done = subprocess.run(["bids-validator-deno", "--format", "json", out], capture_output=True, check=False)
-    report = json.loads(done.stdout)
-    assert [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"] == []
-    assert report["summary"]["totalFiles"] > 2 * len(RESULTS)
+    assert validator_errors(out) == []
+
+
+def layout(folder):
+    return BIDSLayout(folder, validate=False, is_derivative=True)
+
+
+def test_pybids_gives_each_result_the_fields_of_its_source_and_no_others(dataset, tmp_path):
+    save_nifti(dataset / "sub-01/anat/sub-01_acq-fast_T1w.nii", levels(), ShimSetting=[1, -2, 3])
+    save_nifti(dataset / "sub-01/anat/sub-01_run-1_T1w.nii.gz", levels(), FlipAngle=9, InversionTime=0.9)
+    denoise_files([dataset], out := dataset / "derivatives/nexdenoise", Average()).raise_if_refused()
+    source, results = BIDSLayout(dataset, validate=False), layout(out).get(extension=".nii.gz")
+    assert len(results) == len(RESULTS) + 1
+    for result in results:
+        fields = result.get_metadata()
+        stated = source.get_metadata(dataset / fields["Sources"][0].removeprefix("bids:source:"))
+        assert acquisition_fields(fields) == acquisition_fields(stated)
+    assert (out / "sub-01/anat/sub-01_run-1_desc-denoised_T1w.nii.gz").exists()
+    assert sidecar(out, "acq-fast_desc-denoised_T1w")["ShimSetting"] == [1, -2, 3]
+
+
+def test_every_acquisition_field_of_bids_is_kept_but_free_text_and_the_site():
+    groups = [load_schema().rules.sidecars[name] for name in ("mri", "func", "fmap", "dwi", "asl", "qmri")]
+    names = {name.partition("__")[0] for group in groups for rule in group.values() for name in rule["fields"]}
+    private = ("Institution", "Station", "Device", "Hardcopy", "Deidentification", "BodyPartDetails", "Instructions")
+    dropped = names - set(acquisition_fields(dict.fromkeys(names, 1))) - {"IntendedFor", "Units"}  # set for each file
+    assert [name for name in dropped if not (name.startswith(private) or name.endswith("Description"))] == []
+
+
+@pytest.mark.parametrize(
+    "maps",
+    [
+        {"magnitude1": {}, "magnitude2": {}, "phasediff": {"EchoTime1": 0.005, "EchoTime2": 0.007}},
+        {"magnitude1": {}, "magnitude2": {}, "phase1": {"EchoTime": 0.005}, "phase2": {"EchoTime": 0.007}},
+        {"magnitude": {}, "fieldmap": {"Units": "Hz"}},
+        {"TB1map": {"Units": "percent"}},
+    ],
+    ids=lambda maps: list(maps)[-1],
+)
+def test_field_maps_are_carried_over_whole_also_in_stages(tmp_path, maps):
+    root, out = new_dataset(tmp_path / "in"), tmp_path / "out"
+    save_nifti(root / "sub-1/func/sub-1_task-a_bold.nii", levels(repeats=3), B0FieldSource="b0")
+    links = {"B0FieldIdentifier": "b0", "IntendedFor": "func/sub-1_task-a_bold.nii"}
+    for suffix, fields in maps.items():
+        values = np.abs(VALUES) if "magnitude" in suffix else np.angle(VALUES)
+        last = save_nifti(root / f"sub-1/fmap/sub-1_{suffix}.nii", values, **fields, **links)
+    for part in [root / "sub-1/fmap"] * (len(maps) > 1) + [root]:
+        denoise_files([part], out, Average()).raise_if_refused()
+    files = layout(out).get(datatype="fmap", extension=".nii.gz")
+    assert sorted(file.entities["suffix"] for file in files) == sorted(maps)
+    assert len({file.filename.rpartition("_")[0] for file in files}) == 1  # tools pair them by their names
+    links["IntendedFor"] = ["bids::sub-1/func/sub-1_task-a_desc-denoised_bold.nii.gz"]
+    for file in files:
+        assert file.get_metadata().items() >= (maps[file.entities["suffix"]] | links).items()
+        if "magnitude" not in file.filename:
+            np.testing.assert_array_equal(file.get_image().get_fdata(), np.angle(VALUES[0]))
+    save_nifti(last, -np.angle(VALUES))
+    assert "--overwrite" in str(denoise_files([root], out, Average()).refused[0].refusal)
+    denoise_files([root], out, Average(), overwrite=True).raise_if_refused()
+    np.testing.assert_array_equal(nib.load(*out.rglob(f"*{suffix}.nii.gz")).get_fdata(), -np.angle(VALUES[0]))
+
+
+def test_links_from_one_folder_lead_to_combined_runs_in_another(dataset, tmp_path):
+    save_nifti(dataset / "sub-01/fmap/sub-01_dir-AP_epi.nii", levels(), IntendedFor="anat/sub-01_run-2_T1w.nii.gz")
+    denoise_files([dataset / "sub-01/fmap"], tmp_path / "out", Average()).raise_if_refused()
+    assert sidecar(tmp_path / "out", "epi")["IntendedFor"] == [f"bids::{RESULTS[0]}.nii.gz"]
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"part-mag_bold": np.abs, "part-phase_bold": np.angle},
+        {"bold": np.abs, "phase": np.angle},
+        {"part-real_bold": np.real, "part-imag_bold": np.imag},
+        {"bold": np.asarray},
+    ],
+    ids=lambda parts: list(parts)[-1],
+)
+def test_a_complex_result_is_a_magnitude_and_a_phase_that_stay_together(tmp_path, parts):
+    root, out, values = new_dataset(tmp_path / "in"), tmp_path / "out", complex_values(repeats=3)
+    for name, part in parts.items():
+        save_nifti(root / f"sub-1/func/sub-1_task-a_{name}.nii", part(values), TaskName="a", RepetitionTime=1)
+
+    def run(complex_output=True, **settings):
+        return denoise_files([root], out, Average(complex_output=complex_output), **settings)
+
+    assert [run().results[0].is_new for _ in range(2)] == [True, False]
+    assert images(out / "sub-1/func") == [f"sub-1_task-a_part-{part}_desc-denoised_bold" for part in ("mag", "phase")]
+    np.testing.assert_allclose(read_scan(out).repeats, values, rtol=1e-5)
+    assert sidecar(out, "phase_desc-denoised_bold")["Units"] == "rad"
+    if "phase" in parts:
+        assert validator_errors(out) == []
+    next(out.rglob("*part-phase*.nii.gz")).unlink()
+    assert "changed or cut short" in str(run().refused[0].refusal)
+    run(overwrite=True).raise_if_refused()
+    if "part-mag_bold" in parts:
+        run(complex_output=False, overwrite=True).raise_if_refused()
+        assert not list(out.rglob("*part-phase*"))

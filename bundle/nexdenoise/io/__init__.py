@@ -14,5 +14,5 @@ from nexdenoise.io.formats import DEFAULT_FORMAT, WRITABLE_FORMATS, WRITTEN_SUFF
 from nexdenoise.io.formats.dicom import DICOM
 from nexdenoise.io.record import digest_of_files, read_record, record_path, recorded_files
 from nexdenoise.io.writing.atomic import atomic_path, claimed, unwritable
-from nexdenoise.io.writing.destinations import Destinations, Output, Target, already_exists, check_apart, check_writable
-from nexdenoise.io.writing.results import staged_image, write_image
+from nexdenoise.io.writing.destinations import Destinations, Output, Target, check_apart, check_writable
+from nexdenoise.io.writing.results import already_exists, staged_image, write_image

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from nexdenoise.io.base.bids import ASL_CONTEXT, GRADIENT_SUFFIXES
+from nexdenoise.io.base.bids import ASL_CONTEXT, GRADIENT_SUFFIXES, phase_path
 from nexdenoise.io.base.format import PROGRAM
 from nexdenoise.io.formats import image_suffix, stem_of
 
@@ -25,8 +25,9 @@ def make_record(result: Path, written: Path, provenance: Mapping[str, Any], comp
 
     `companions` are the files that go with it, by their suffixes.
     """
-    # The extension tells a.nii's sidecar from a.nrrd's. The name can come from a folder called after the patient.
-    record = {**provenance, "program": PROGRAM, "extension": image_suffix(result), "result_sha256": _checksum(written)}
+    # The extension tells a.nii's sidecar from a.nrrd's. The whole name is left out, as it can hold the patient's.
+    record = {**provenance, "program": PROGRAM, "result_extension": image_suffix(result)}
+    record["result_sha256"] = _checksum(written)
     record |= {_checksum_key(suffix): _checksum(file) for suffix, file in companions.items()}
     return json.dumps(record, indent=2) + "\n"
 
@@ -40,13 +41,16 @@ def read_record(result: Path) -> dict[str, Any] | None:
     except (OSError, ValueError, RecursionError):
         return None
     ours = isinstance(record, dict) and record.get("program") == PROGRAM
-    return record if ours and record.get("extension") == image_suffix(result) else None
+    # Release 0.2 wrote "extension", on which pybids fails. Its results must not be taken for scans.
+    return record if ours and record.get("result_extension", record.get("extension")) == image_suffix(result) else None
 
 
 def recorded_files(result: Path) -> list[Path]:
-    """The sidecar and the companions that this program wrote for this result."""
+    """The files that this program wrote beside this result: its sidecar, gradient tables and phase image."""
     record = read_record(result)
-    return [record_path(result), *_companions(result, record).values()] if record else []
+    companions = _companions(result, record or {})
+    of_phase = recorded_files(companions["phase_sha256"]) if "phase_sha256" in companions else []
+    return [record_path(result), *companions.values(), *of_phase] if record else []
 
 
 def is_whole(result: Path, record: Mapping[str, Any]) -> bool:
@@ -59,7 +63,7 @@ def is_whole(result: Path, record: Mapping[str, Any]) -> bool:
 
 def _companions(result: Path, record: Mapping[str, Any]) -> dict[str, Path]:
     files = {_checksum_key(suffix): companion_path(result, suffix) for suffix in (*GRADIENT_SUFFIXES, ASL_CONTEXT)}
-    return {key: file for key, file in files.items() if key in record}
+    return {key: file for key, file in {**files, "phase_sha256": phase_path(result)}.items() if file and key in record}
 
 
 def _checksum_key(suffix: str) -> str:

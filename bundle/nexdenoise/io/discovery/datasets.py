@@ -1,49 +1,72 @@
-"""The scans of a BIDS dataset, and the names of their results in a derivative of it."""
+"""The names that the results of a BIDS dataset's scans have in a derivative of it."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nexdenoise.io.base.bids import BidsPlace, absolute, root_of
-from nexdenoise.io.base.parts import grouped
+from nexdenoise.io.base.bids import BidsPlace, absolute, root_of, split_name
 from nexdenoise.io.discovery.found_scan import FoundScan
 
-_RUN = re.compile(r"_run-\d+(?=_)")
+_BEFORE_PART = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "mod", "echo", "flip", "inv", "mt")
+_FIELD_MAPS = ("phasediff", "phase1", "phase2", "fieldmap", "TB1map", "RB1map")
 
 
 def with_bids_places(scans: Sequence[FoundScan], inputs: Sequence[Path]) -> list[FoundScan]:
-    """Only if the input folders are one dataset, or lie in one. A scan that no BIDS name fits gets no place."""
+    """Give each scan its place, if the input folders are one dataset or lie in one, and a BIDS name fits the scan."""
     folders = [absolute(path) for path in inputs if path.is_dir()]
-    by_root = grouped(scans, lambda scan: root_of(scan.sources[0]))
-    roots = [root for root in by_root if root and any(folder.is_relative_to(root) for folder in folders)]
-    if len(roots) != 1:
-        return list(scans)
-    results = _results(by_root[roots[0]], roots[0])
-    renamed = {absolute(source): result for scan, result in results.items() for source in scan.sources}
-    return [
-        replace(scan, bids=BidsPlace(roots[0], results[scan], renamed)) if scan in results else scan for scan in scans
-    ]
+    roots = {root_of(scan.sources[0]) for scan in scans}
+    datasets = [root for root in roots if root and any(folder.is_relative_to(root) for folder in folders)]
+    return [replace(scan, bids=_place(scan, datasets[0])) for scan in scans] if len(datasets) == 1 else list(scans)
 
 
-def _results(scans: Sequence[FoundScan], root: Path) -> dict[FoundScan, str]:
-    """Runs that are combined lose their number, unless the result must be told from that of other runs."""
-    runs = {scan: [_result_alone(scan, part.sources[0], root) for part in scan.first] for scan in scans}
-    results = {}
-    for joined, alike in grouped(scans, lambda scan: _RUN.sub("", runs[scan][0])).items():
-        firsts = [runs[scan][0] for scan in alike]
-        for scan, first in zip(alike, firsts, strict=True):
-            if firsts.count(first) == 1 and all(_RUN.sub("", run) == joined for run in runs[scan]):
-                results[scan] = joined if len(alike) == 1 < len(runs[scan]) else first
-    return results
+def _place(scan: FoundScan, root: Path) -> BidsPlace | None:
+    """It depends only on the files of the scan's session, so runs on parts of a dataset agree."""
+    source = absolute(scan.sources[0])
+    entities, suffix = split_name(source)
+    runs, run_less = [split_name(part.sources[0]) for part in scan.first], _without(entities, "run", "part")
+    is_one_image = all((_without(other, "run", "part"), end) == (run_less, suffix) for other, end in runs)
+    neighbours = [split_name(path) for path in _images(source.parent)]
+    if root_of(source) != root or not is_one_image or neighbours.count((entities, suffix)) > 1:
+        return None
+    # Combined runs lose their number, unless another image would then inherit their sidecar.
+    own = [_without(other, "part") for other, _ in runs]
+    others = (other for other, end in neighbours if end == suffix and _without(other, "part") not in own)
+    if len(runs) > 1 and not any(run_less.items() <= other.items() for other in others):
+        entities = _without(entities, "run")
+    is_split = scan.options.complex_output and suffix not in ("magnitude1", "magnitude2")
+    if scan.is_complex and ("part" in entities or is_split):
+        before = {key: value for key, value in entities.items() if key in _BEFORE_PART}
+        entities = before | {"part": "mag"} | _without(entities, "part")
+    result = source.with_name(_result_name(entities, suffix)).relative_to(root).as_posix()
+    return BidsPlace(root, result, {path: new.relative_to(root).as_posix() for path, new in _field_maps(scan).items()})
 
 
-def _result_alone(scan: FoundScan, source: Path, root: Path) -> str:
-    *pairs, suffix = source.name.partition(".")[0].split("_")
-    entities = {key: value for key, _, value in (pair.partition("-") for pair in pairs)}
-    if scan.is_complex and "part" in entities:
-        entities["part"] = "" if scan.options.complex_output else "mag"
-    earlier = entities.pop("desc", None)
-    entities["desc"] = f"{earlier}Denoised" if earlier else "denoised"  # BIDS puts it last
-    name = "_".join([*(f"{key}-{value}" for key, value in entities.items() if value), f"{suffix}.nii.gz"])
-    return absolute(source).with_name(name).as_posix().removeprefix(root.as_posix()).lstrip("/")
+def _field_maps(scan: FoundScan) -> dict[Path, Path]:
+    """The session's field maps that go with this scan, and their new paths.
+
+    Tools find a map's magnitude by its name, so a map follows that. One with no magnitude goes with every scan.
+    """
+    source, maps = absolute(scan.sources[0]), {}
+    names = {path: split_name(path) for path in _images(source.parent.with_name("fmap"))}
+    for path, (entities, suffix) in names.items():
+        magnitudes = [other for other, (its, end) in names.items() if its == entities and end.startswith("magnitude")]
+        is_denoised = scan.options.complex_output and suffix in ("phase1", "phase2")
+        if suffix in _FIELD_MAPS and not magnitudes:
+            maps[path] = path.with_name(path.name.partition(".")[0] + ".nii.gz")
+        elif suffix in _FIELD_MAPS and source in magnitudes and not is_denoised:
+            maps[path] = path.with_name(_result_name(entities, suffix))
+    return maps
+
+
+def _result_name(entities: Mapping[str, str], suffix: str) -> str:
+    description = f"{entities['desc']}Denoised" if "desc" in entities else "denoised"
+    pairs = (f"{key}-{value}" for key, value in _without(entities, "desc").items())
+    return "_".join([*pairs, f"desc-{description}", f"{suffix}.nii.gz"])
+
+
+def _without(entities: Mapping[str, str], *keys: str) -> dict[str, str]:
+    return {key: value for key, value in entities.items() if key not in keys}
+
+
+def _images(folder: Path) -> list[Path]:
+    return sorted(path for pattern in ("sub-*.nii", "sub-*.nii.gz") for path in folder.glob(pattern))

@@ -64,6 +64,8 @@ def parse_name(stem: str, neighbours: Container[str] = ()) -> ImageName:
     part = _component_word(stem, neighbours)
     # A number after the word stays apart from what is before it, or sub-1_magnitude2 would become sub-12.
     image = (stem[: part.start()] + re.sub(r"^(?=\d)", "_", stem[part.end() :])).strip("_") if part else stem
+    if part and stem.startswith("sub-") and stem.endswith("_phase"):  # the deprecated suffix of an fMRI run's phase
+        image += next((end for end in ("_bold", "_cbv") if f"{image.lower()}{end}" in neighbours), "")
     run = _RUN.search(image)
     subject = re.match(r"sub-([a-zA-Z0-9]+)", stem)
     contrast = {name: value.lstrip("0") for name, value in re.findall(r"(?:^|_)(echo|flip|inv|mt|ce)-([^_]+)", stem)}

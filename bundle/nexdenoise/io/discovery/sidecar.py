@@ -18,7 +18,7 @@ from nexdenoise.io.base.parts import COMPONENT_LETTERS, LPS_TO_RAS, Component, G
 from nexdenoise.io.base.phase import is_one_turn, units_named
 from nexdenoise.io.base.series_kinds import SeriesKind, first_kind, marked_kind
 from nexdenoise.io.base.vendor_words import USUAL_PHASE_UNITS, map_kind, map_with_units, names_uniform_image, vendor_of
-from nexdenoise.io.discovery.sidecar_files import SIDECAR_SUFFIXES, read_json, read_table, sidecars_of
+from nexdenoise.io.discovery.sidecar_files import SIDECAR_SUFFIXES, read_fields, read_table, sidecars_of
 from nexdenoise.scan import Acquisition
 
 _CONTRAST = {
@@ -43,9 +43,9 @@ class Sidecar:
 
 
 def read_sidecar(image: InputFile, part: Part, named_component: Component | None) -> Sidecar:
-    files, bvals, bvecs = (sidecars_of(image, suffix) for suffix in SIDECAR_SUFFIXES)
+    files, bvals, bvecs = (sidecars_of(image.path, suffix) for suffix in SIDECAR_SUFFIXES)
     path = files[-1] if files else image.path
-    fields = {key: value for file in files for key, value in read_json(file).items()}
+    fields = read_fields(files)
     if str(fields.get("Modality", "MR")).upper() in ("CT", "PT", "PET") or image.stem.lower().endswith(("_ct", "_pet")):
         raise Refusal(
             f"{image.path}: its name or sidecar marks it as CT or PET, and only MR is denoised. Leave it out."
@@ -76,7 +76,7 @@ def read_sidecar(image: InputFile, part: Part, named_component: Component | None
         timed = "AcquisitionTime" in fields
         described = replace(
             part,
-            sidecars=(*files, *bvals[-1:], *bvecs[-1:], *sidecars_of(image, ASL_CONTEXT)[-1:]),
+            sidecars=(*files, *bvals[-1:], *bvecs[-1:], *sidecars_of(image.path, ASL_CONTEXT)[-1:]),
             contrast={name: values[0] for name, values in settings.items() if values and name not in varying},
             listed=tuple(dict(zip(listed, values, strict=True)) for values in zip(*listed.values(), strict=True)),
             series=kind,

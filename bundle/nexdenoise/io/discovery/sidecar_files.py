@@ -2,6 +2,7 @@
 
 import glob
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,27 +10,32 @@ import numpy as np
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.bids import DESCRIPTION, GRADIENT_SUFFIXES, absolute
-from nexdenoise.io.base.format import InputFile, beside
+from nexdenoise.io.base.format import beside
 from nexdenoise.io.base.guards import reading
-from nexdenoise.io.formats import BY_SUFFIX
+from nexdenoise.io.formats import BY_SUFFIX, stem_of
 
 SIDECAR_SUFFIXES = (".json", *GRADIENT_SUFFIXES)
 _BIDS_DEPTH = 4  # the data type's folder, the session's, the subject's and the data set's
 
 
-def sidecars_of(image: InputFile, suffix: str) -> list[Path]:
+def sidecars_of(image: Path, suffix: str) -> list[Path]:
     """Those that it inherits by the rule of BIDS, from the most general on, and then its own."""
-    *entities, kind = image.stem.split("_")
-    folders = absolute(image.path).parents[:_BIDS_DEPTH] if image.stem.startswith("sub-") else ()
+    *entities, kind = stem_of(image).split("_")
+    folders = absolute(image).parents[:_BIDS_DEPTH] if image.name.startswith("sub-") else ()
     root = next((depth for depth, folder in enumerate(folders) if (folder / DESCRIPTION).is_file()), 0)
     inherited = []
     for folder in reversed(folders[: root + 1]):
         for path in sorted(folder.glob(f"*{glob.escape(kind)}{suffix}"), key=lambda path: len(path.name)):
             *own_entities, own_kind = (stem := path.name.removesuffix(suffix)).split("_")
-            applies = own_kind == kind and set(own_entities) <= set(entities) and stem != image.stem
+            applies = own_kind == kind and set(own_entities) <= set(entities) and stem != stem_of(image)
             if applies and not any(path.with_name(stem + extension).exists() for extension in BY_SUFFIX):
                 inherited.append(path)
-    return [path for path in (*inherited, beside(image.path, image.stem, suffix)) if path.is_file()]
+    return [path for path in (*inherited, beside(image, stem_of(image), suffix)) if path.is_file()]
+
+
+def read_fields(sidecars: Iterable[Path]) -> dict[str, Any]:
+    """The fields of the JSON files among these. Later files overrule earlier ones."""
+    return {key: value for path in sidecars if path.suffix.lower() == ".json" for key, value in read_json(path).items()}
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nexdenoise.errors import Refusal
+from nexdenoise.io.base.bids import absolute
 from nexdenoise.io.base.format import Findings, InputFile, PassedOver, Refused
 from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, natural_key, opaque_key
 from nexdenoise.io.base.phase import PHASE_UNITS
@@ -89,6 +90,11 @@ def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Su
         image for one in candidates for image in _with_real_apart(_without_trace(one, options, findings), options)
     ]
     scans = _assemble_all(_with_unique_names(candidates), paths, options, findings)
+    copied = {path for scan in scans for one in scan.results if one.bids for path in one.bids.field_maps}
+    unused = [
+        PassedOver(path, reason + "; a BIDS derivative gets an unchanged copy" * (absolute(path) in copied))
+        for path, reason in findings.unused_images
+    ]
     if options.phase_units and scans and not any(Component.PHASE in scan.components for scan in scans):
         raise Refusal(f"{paths[0]}: no phase image is used, so --phase-units has no effect. Name it with --phase.")
     results = findings.results - {path for candidate in candidates for part in candidate.parts for path in part.sources}
@@ -98,7 +104,7 @@ def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Su
         *(file.path for file in files if file.path not in results),
         *reserved,
     ]
-    return Survey(paths, scans, findings.passed_over, findings.unused_images, findings.refused, others)
+    return Survey(paths, scans, findings.passed_over, unused, findings.refused, others)
 
 
 def read_scan(paths: Path | Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Scan:

@@ -1,17 +1,24 @@
 """What makes a folder of results a BIDS derivative: its description, and what BIDS asks of each sidecar."""
 
+import gzip
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.bids import DESCRIPTION, BidsPlace, absolute
+from nexdenoise.io.base.bids import DESCRIPTION, BidsPlace, absolute, acquisition_fields, phase_path, root_of
 from nexdenoise.io.base.format import PROGRAM
+from nexdenoise.io.base.guards import reading
 from nexdenoise.io.discovery.found_scan import FoundScan
-from nexdenoise.io.discovery.sidecar_files import read_json
+from nexdenoise.io.discovery.sidecar_files import read_fields, read_json, sidecars_of
+from nexdenoise.io.discovery.survey import find_scans
+from nexdenoise.io.record import digest_of_files, is_whole, make_record, read_record, record_path
 from nexdenoise.io.writing.atomic import atomic_path, claimed
+from nexdenoise.io.writing.results import already_exists
+from nexdenoise.options import Options
 
 _BIDS_VERSION = "1.10.0"
 _SOURCE = "source"  # the input dataset's name in links
@@ -60,25 +67,56 @@ def _write(path: Path, text: str) -> None:
         file.write_text(text + "\n", encoding="utf-8")
 
 
-def derivative_fields(scan: FoundScan, place: BidsPlace, output: Path) -> dict[str, Any]:
-    sidecars = (path for path in scan.first[0].sidecars if path.suffix.lower() == ".json")
-    stated = {key: value for path in sidecars for key, value in read_json(path).items()}
+def derivative_fields(scan: FoundScan, output: Path) -> dict[str, Any]:
+    """The fields that BIDS asks of the sidecar of this scan's result."""
+    return _bids_fields(read_fields(scan.first[0].sidecars), scan.sources, scan, output)
+
+
+def copy_field_maps(scan: FoundScan, output: Path, overwrite: bool) -> None:
+    """Copy the field maps that go with a scan, unchanged, and give each a sidecar whose links lead to results."""
+    for source, name in scan.bids.field_maps.items() if scan.bids else ():
+        target, sidecars = output / name, sidecars_of(source, ".json")
+        with reading(source, "an image"):
+            origin, content = {"sha256": digest_of_files([source, *sidecars])}, source.read_bytes()
+        stated = read_fields(sidecars)
+        with claimed(target):
+            record = read_record(target) or {}
+            if record.get("input") == origin and is_whole(target, record) and not overwrite:
+                continue
+            if (target.exists() or (record_path(target).exists() and not record)) and not overwrite:
+                raise already_exists(target, ", but is no copy of the dataset's field map")
+            fields = acquisition_fields(stated) | _bids_fields(stated, [source], scan, output)
+            fields |= {key: stated[key] for key in ("Units",) if key in stated}
+            fields |= {"Description": "Copied unchanged from the source dataset.", "input": origin}
+            with atomic_path(target) as image, atomic_path(record_path(target)) as sidecar:
+                image.write_bytes(content if source.suffix == ".gz" else gzip.compress(content, mtime=0))
+                sidecar.write_text(make_record(target, image, fields, {}), encoding="utf-8")
+
+
+def _bids_fields(stated: Mapping[str, Any], sources: Iterable[Path], scan: FoundScan, output: Path) -> dict[str, Any]:
+    assert scan.bids
     fields = {"SkullStripped": False} | {key: stated[key] for key in _OF_A_DERIVED_SOURCE if key in stated}
-    if targets := _intended_for(stated.get("IntendedFor", []), place):
+    if targets := _intended_for(stated.get("IntendedFor", []), scan.bids, scan.options):
         fields["IntendedFor"] = targets
-    if _link(output, place.root):
-        sources = (absolute(path).relative_to(place.root).as_posix() for path in scan.sources)
-        fields["Sources"] = [f"bids:{_SOURCE}:{source}" for source in sources]
+    if _link(output, root := scan.bids.root):
+        fields["Sources"] = [f"bids:{_SOURCE}:{absolute(path).relative_to(root).as_posix()}" for path in sources]
     return fields
 
 
-def _intended_for(targets: Any, place: BidsPlace) -> list[str]:
-    """The results of the images that a field map or an M0 scan is meant for."""
+def _intended_for(targets: Any, place: BidsPlace, options: Options) -> list[str]:
+    """The results of the images that a field map or an M0 scan is meant for, whether or not this run makes them."""
     subject = place.result.partition("/")[0]
     names = map(str, targets if isinstance(targets, list) else [targets])
-    paths = (name.removeprefix("bids::") if name.startswith("bids::") else f"{subject}/{name}" for name in names)
-    results = dict.fromkeys(place.renamed.get(place.root / path) for path in paths)
-    return [f"bids::{result}" for result in results if result]
+    paths = [place.root / (name[6:] if name.startswith("bids::") else f"{subject}/{name}") for name in names]
+    options = replace(options, as_repeats=False, phase_units=None, participant_label=())
+    results: dict[Path, list[Path | None]] = {}
+    for folder in {path.parent for path in paths if root_of(path) == place.root and path.parent.is_dir()}:
+        for scan in (result for found in find_scans([folder], options).scans for result in found.results):
+            if scan.bids:
+                result = Path(scan.bids.result)
+                phase = phase_path(result) if options.complex_output and scan.is_complex else None
+                results |= {source: [result, phase] for source in scan.sources}
+    return list(dict.fromkeys(f"bids::{file.as_posix()}" for path in paths for file in results.get(path, ()) if file))
 
 
 def _link(output: Path, root: Path) -> str | None:

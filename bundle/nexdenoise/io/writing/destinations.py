@@ -17,10 +17,10 @@ from nexdenoise.io.discovery.found_scan import FoundScan
 from nexdenoise.io.discovery.result_fields import result_fields
 from nexdenoise.io.discovery.survey import Survey
 from nexdenoise.io.formats import DEFAULT_FORMAT, FORMATS, WRITABLE_FORMATS, image_suffix
-from nexdenoise.io.record import companion_path, is_whole, read_record, record_path, recorded_files
-from nexdenoise.io.writing.derivatives import check_ours, derivative_fields, describe_dataset
+from nexdenoise.io.record import is_whole, read_record, recorded_files
+from nexdenoise.io.writing.derivatives import check_ours, copy_field_maps, derivative_fields, describe_dataset
 from nexdenoise.io.writing.gradients import gradient_files
-from nexdenoise.io.writing.results import refuse_input, result_format
+from nexdenoise.io.writing.results import already_exists, refuse_input, result_files, result_format
 
 
 class Output(ABC):
@@ -114,7 +114,7 @@ class Destinations(Output):
     def fields(self, scan: FoundScan) -> dict[str, Any]:
         """What the result's sidecar keeps of the source's."""
         place = self.bids_place(scan)
-        return result_fields(scan) | (derivative_fields(scan, place, self.output) if place else {})
+        return result_fields(scan) | (derivative_fields(scan, self.output) if place else {})
 
     def copied(self, scan: FoundScan) -> dict[str, Path]:
         """The source's files that go beside the result as they are, by their suffixes."""
@@ -125,9 +125,10 @@ class Destinations(Output):
     def describe(
         self, scan: FoundScan, others: Iterable[Output], get_provenance: Callable[[], Mapping[str, Any]]
     ) -> None:
-        """Once a result is there, make its folder a BIDS derivative if it is to be one."""
+        """Once a result is there, make its folder a BIDS derivative if it is to be one, and copy its field maps."""
         if place := self.bids_place(scan):
             describe_dataset(self.output, place.root, get_provenance()["version"], (one.output for one in others))
+            copy_field_maps(scan, self.output, self.overwrite)
 
     def check_free(self, path: Path, scan: FoundScan) -> None:
         _, *sidecars = self.files_of(path, scan)
@@ -149,7 +150,7 @@ class Destinations(Output):
 
     def files_of(self, path: Path, scan: FoundScan) -> list[Path]:
         gradients = gradient_files(scan.acquisitions, scan.affine) if self.has_gradients and image_suffix(path) else {}
-        return [path, record_path(path), *(companion_path(path, suffix) for suffix in (*gradients, *self.copied(scan)))]
+        return result_files(path, self.is_complex, [*gradients, *self.copied(scan)])
 
     def remarks(self, scan: FoundScan) -> list[str]:
         """What users must be told about a new result's files."""
@@ -206,10 +207,6 @@ def check_apart(targets: Sequence[Target]) -> None:
 
 def _place(path: Path) -> Path:
     return Path(os.path.realpath(path).casefold())  # some file systems ignore case
-
-
-def already_exists(path: Path, detail: str = "", option: str = "--output") -> Refusal:
-    return Refusal(f"{path}: already exists{detail}. Give --overwrite to replace it, or choose another {option}.")
 
 
 def check_writable(folder: Path, option: str = "--output") -> None:

@@ -1,6 +1,6 @@
 """Write a result and its sidecar, whole or not at all."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nexdenoise.errors import Refusal
+from nexdenoise.io.base.bids import phase_path
 from nexdenoise.io.base.format import Format
 from nexdenoise.io.base.identity import FileIdentity
 from nexdenoise.io.formats import BY_SUFFIX, FORMATS, WRITTEN_SUFFIXES, image_suffix, titles
@@ -62,7 +63,6 @@ def staged_image(
     `copied` are files of the source that go beside the image as they are, by the suffixes that they get.
     """
     format = result_format(path, np.iscomplexobj(image), option)
-    assert format.write
     if image.ndim not in (3, 4) or image.shape[-3:] != scan.repeats.shape[1:]:
         raise ValueError(f"expected an image on the scan's grid, {scan.repeats.shape[1:]}, not {image.shape}")
     image = image.astype(np.complex64 if np.iscomplexobj(image) else np.float32, copy=False)
@@ -70,21 +70,41 @@ def staged_image(
     gradients = gradient_files(scan.acquisitions, scan.affine) if with_gradients and not format.is_series else {}
     contents = {suffix: text.encode("ascii") for suffix, text in gradients.items()}
     contents |= {suffix: source.read_bytes() for suffix, source in (copied or {}).items()}
-    targets = [path, record_path(path), *(companion_path(path, suffix) for suffix in contents)]
+    targets = result_files(path, np.iscomplexobj(image), contents)
     # The result lands last, so that it never exists without the others.
     with ExitStack() as renames:
-        image_file, record_file, *others = (renames.enter_context(atomic_path(target)) for target in targets)
+        hidden = {target: renames.enter_context(atomic_path(target)) for target in targets}
         inputs = {FileIdentity(source) for source in scan.sources if source.exists()}
         for target in targets:
             refuse_input(target, inputs, option)
-        format.write(scan, image, image_file, provenance)
-        companions = dict(zip(contents, others, strict=True))
-        for suffix, file in companions.items():
-            file.write_bytes(contents[suffix])
-        record_file.write_text(make_record(path, image_file, provenance, companions), encoding="utf-8")
+
+        def write(result: Path, values: np.ndarray, fields: Mapping[str, Any], **others: Path) -> None:
+            assert format.write
+            format.write(scan, values, hidden[result], fields)
+            companions = {suffix: hidden[companion_path(result, suffix)] for suffix in contents}
+            for suffix, file in companions.items():
+                file.write_bytes(contents[suffix])
+            record = make_record(result, hidden[result], fields, companions | others)
+            hidden[record_path(result)].write_text(record, encoding="utf-8")
+
+        if (phase := phase_path(path)) and phase in hidden:
+            write(phase, np.angle(image), {**provenance, "Units": "rad"})
+            write(path, np.abs(image), provenance, phase=hidden[phase])
+        else:
+            write(path, image, provenance)
         yield
         for stale in set(recorded_files(path)) - set(targets):
             stale.unlink(missing_ok=True)
+
+
+def result_files(path: Path, is_complex: bool, suffixes: Collection[str]) -> list[Path]:
+    """The image, its sidecar and its companions with these suffixes; then the same for a separate phase image."""
+    images = [path, phase] if is_complex and (phase := phase_path(path)) else [path]
+    return [
+        file
+        for image in images
+        for file in (image, record_path(image), *(companion_path(image, end) for end in suffixes))
+    ]
 
 
 def _as_written(scan: Scan, count: int) -> Scan:
@@ -96,6 +116,11 @@ def _as_written(scan: Scan, count: int) -> Scan:
     return replace(
         scan, header=scan.header and tuple(scan.header[index] for index in volumes), acquisitions=acquisitions
     )
+
+
+def already_exists(path: Path, detail: str = "", option: str = "--output") -> Refusal:
+    """The refusal to replace a file; `detail` says how it differs from what this run would write."""
+    return Refusal(f"{path}: already exists{detail}. Give --overwrite to replace it, or choose another {option}.")
 
 
 def refuse_input(target: Path, inputs: set[FileIdentity], option: str) -> None:
