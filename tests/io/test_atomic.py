@@ -31,6 +31,17 @@ def test_a_folder_replaces_a_folder(tmp_path):
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["new", "series"]
 
 
+def test_a_folder_that_cannot_take_its_place_keeps_the_old_one(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    (tmp_path / "series/old").mkdir(parents=True)
+    monkeypatch.setattr("pathlib.Path.replace", interrupt)
+    with pytest.raises(KeyboardInterrupt), atomic_path(tmp_path / "series") as temporary:
+        temporary.mkdir()
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["old", "series"]
+
+
 def test_a_kill_leaves_no_result_and_the_next_write_tidies_up(tmp_path):
     path = tmp_path / "a[1].nii"
     script = """if True:

@@ -1,14 +1,18 @@
 import errno
 import fcntl
+import itertools
 import json
+import os
 import resource
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io import atomic_path, claimed, read_scan, write_image
+from nexdenoise.io.writing import atomic
 
 from .synthetic import classic, levels, save_dicom, save_nifti
 
@@ -34,6 +38,41 @@ def test_a_second_writer_waits_and_leaves_the_first_s_partial_alone(tmp_path, mo
         (folder / "2").touch()
     assert other.result() == ["1", "2"]
     assert [path.name for path in tmp_path.iterdir()] == ["series"]
+
+
+def test_a_lock_file_that_nfs_calls_stale_is_opened_again_but_not_for_ever(tmp_path, monkeypatch):
+    def flock(*arguments):
+        if next(failures, False):
+            raise OSError(errno.ESTALE, "Stale file handle")
+        real(*arguments)
+
+    real, failures = fcntl.flock, iter([True, True])
+    monkeypatch.setattr(fcntl, "flock", flock)
+    with atomic_path(tmp_path / "a") as file:
+        file.write_text("whole")
+    assert [path.name for path in tmp_path.iterdir()] == ["a"]
+    failures = itertools.repeat(True)
+    with pytest.raises(Refusal, match="Stale file handle"), claimed(tmp_path / "a"):
+        pass
+
+
+@pytest.mark.parametrize("machine", ["this", "another"])
+def test_where_locks_do_not_exclude_a_run_a_live_partial_file_is_left_alone(tmp_path, monkeypatch, machine):
+    monkeypatch.setattr(fcntl, "flock", lambda *_: None)
+    with monkeypatch.context() as as_other_run:
+        if machine == "this":
+            as_other_run.setattr(os, "getpid", os.getppid)
+        else:
+            as_other_run.setattr(atomic, "_HOST", "0" * 8)
+        live = atomic._partial_path(tmp_path / "a.nii")
+    live.write_text("half")
+    with atomic_path(tmp_path / "a.nii") as file:
+        file.write_text("whole")
+    assert live.exists()
+    os.utime(live, (0, time.time() - 25 * 3600))
+    with atomic_path(tmp_path / "a.nii") as file:
+        file.write_text("whole")
+    assert not live.exists()
 
 
 def test_a_claim_holds_a_result_and_its_sidecar_against_others_only(tmp_path):

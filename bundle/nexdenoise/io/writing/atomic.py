@@ -7,19 +7,26 @@ import errno
 import glob
 import logging
 import os
+import platform
 import re
 import secrets
 import shutil
+import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from itertools import count
 from pathlib import Path
+
+import psutil
 
 from nexdenoise.errors import Refusal
 
-_PATIENCE = 10  # seconds of waiting before users are told why
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)  # as on some network drives
+_LOCK_FILE_GONE = (errno.ENOENT, errno.ESTALE)  # its last holder removed it; NFS calls that a stale file handle
+_HOST = f"{zlib.crc32(platform.node().encode()):08x}"
+_DAY = 86400  # seconds
 _held: ContextVar[frozenset[str]] = ContextVar("held", default=frozenset())
 
 
@@ -28,32 +35,38 @@ def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a hidden sibling of `path` with the same suffixes, to become a file or a folder; rename it on success."""
     path = Path(path)
     with _locked(path):
-        for leftover in path.parent.glob(f".partial-????????-{glob.escape(path.name)}"):
-            _remove(leftover)  # from a run that was killed, as a live one would hold the lock
-        temporary = _hidden_sibling(path)
+        remove_partial_files(path, _is_abandoned)
+        new, old = _partial_path(path), _partial_path(path)
         try:
-            yield temporary
-            if temporary.is_dir() and path.is_dir():
-                _swap_folders(temporary, path)
-            else:
-                temporary.replace(path)
+            yield new
+            if new.is_dir() and path.is_dir():
+                path.rename(old)  # a rename cannot replace a folder that has files in it
+            new.replace(path)
         finally:
-            _remove(temporary)
+            if old.exists() and not path.exists():
+                old.rename(path)
+            _remove(new)
+            _remove(old)
 
 
-def _hidden_sibling(path: Path) -> Path:
-    return path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
+def _partial_path(path: Path) -> Path:
+    return path.with_name(f".partial-{_HOST}.{os.getpid():08x}.{secrets.token_hex(4)}-{path.name}")
 
 
-def _swap_folders(new: Path, path: Path) -> None:
-    """A rename cannot replace a folder that has files in it, so the old one steps aside first."""
-    old = path.rename(_hidden_sibling(path))
-    try:
-        new.rename(path)
-    except BaseException:
-        old.rename(path)
-        raise
-    _remove(old)
+def remove_partial_files(path: Path, where: Callable[[Path], bool] = lambda _: True) -> None:
+    """Remove the lock and the partial files that a killed process left while it was writing `path`."""
+    with _locked(path):
+        for partial in path.parent.glob(f".partial-????????.????????.????????-{glob.escape(path.name)}"):
+            with suppress(OSError):  # its writer may just have renamed it
+                if where(partial):
+                    _remove(partial)
+
+
+def _is_abandoned(partial: Path) -> bool:
+    """Holding the lock does not prove it, since some network drives lock only within each machine."""
+    host, pid, _ = partial.name.split("-")[1].split(".")
+    has_ended = host == _HOST and (int(pid, 16) == os.getpid() or not psutil.pid_exists(int(pid, 16)))
+    return has_ended or time.time() - partial.lstat().st_mtime > _DAY
 
 
 def _remove(path: Path) -> None:
@@ -65,9 +78,9 @@ def _remove(path: Path) -> None:
 
 @contextmanager
 def claimed(*paths: Path, option: str = "folder") -> Iterator[None]:
-    """Wait until no other run or thread holds any of these paths, and hold them. A killed run holds nothing.
+    """Lock these paths, waiting for any other run or thread that holds one. `option` is named in a refusal.
 
-    Claim at once all that is written together: runs then take them in one order, and cannot wait for each other.
+    Claim at once all that is written together: the locks are taken in sorted order, so runs cannot deadlock.
     What is held already may be claimed again.
     """
     with ExitStack() as locks:
@@ -80,19 +93,20 @@ def claimed(*paths: Path, option: str = "folder") -> Iterator[None]:
 
 
 def unwritable(path: Path, error: OSError, option: str = "--output") -> Refusal:
-    remedy = "Free some space or choose" if error.errno in _FULL else "Choose"
+    """The refusal for an `error` in writing `path`, which the command's `option` named."""
+    remedy = "Free some space or choose" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Choose"
     return Refusal(f"{path}: cannot be written ({error.strerror or error}). {remedy} another {option}.")
 
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """Hold one path. Its folder exists meanwhile, and stays only if something was put in it."""
+    """Lock one path. Its folder exists meanwhile, and stays only if something was put in it."""
     with ExitStack() as undo:
         if _key(path) not in _held.get():
             for folder in reversed(path.absolute().parents):
                 if not folder.exists():
-                    undo.callback(_if_possible, folder.rmdir)  # only if it is empty
-            _lock(path, undo)
+                    undo.callback(_if_possible, folder.rmdir)
+            _acquire(path, undo)
             _held.set(_held.get() | {_key(path)})
             undo.callback(lambda key: _held.set(_held.get() - {key}), _key(path))
         yield
@@ -107,29 +121,28 @@ def _key(path: Path) -> str:
     return str(Path(os.path.realpath(path.parent), _stem(path))).casefold()  # some file systems ignore case
 
 
-def _lock(path: Path, undo: ExitStack) -> None:
+def _acquire(path: Path, undo: ExitStack) -> None:
     from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
-    file = path.absolute().with_name(f".lock-{_stem(path)}")
-    lock: BaseFileLock = FileLock(file, fallback_to_soft=False)  # its own fallback covers only ENOSYS
-    timeout = _PATIENCE
+    file, waits, failures = path.absolute().with_name(f".lock-{_stem(path)}"), count(), count()
+    # Another thread may release it. The fallback of filelock itself covers only ENOSYS.
+    lock: BaseFileLock = FileLock(file, thread_local=False, fallback_to_soft=False)
     while not lock.is_locked:
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout)
+            lock.acquire(timeout=10)
         except Timeout:
-            message = "%s: waiting for another run that is writing it. If there is none, delete %s."
-            logging.getLogger(__name__).warning(message, path, lock.lock_file)
-            timeout = -1
+            if next(waits) == 0:
+                message = "%s: waiting for another run that is writing it. If there is none, delete %s."
+                logging.getLogger(__name__).warning(message, path, lock.lock_file)
         except OSError as error:
             if error.errno in _NO_FLOCK and not isinstance(lock, SoftFileLock):
                 _if_possible(file.unlink)
-                lock = SoftFileLock(file.with_name(f".held-{_stem(path)}"))
-            elif error.errno != errno.ENOENT or file.parent.exists():  # else another run removed its empty folder
+                lock = SoftFileLock(file.with_name(f".held-{_stem(path)}"), thread_local=False)
+            elif error.errno not in _LOCK_FILE_GONE or next(failures) == 100:
                 raise
     undo.callback(lock.release)
-    # While it is held: filelock does not accept a lock on a file that is gone. On Windows, filelock removes it.
-    undo.callback(_if_possible, file.unlink)
+    undo.callback(_if_possible, file.unlink)  # before the release, so that a waiting run locks a new file
 
 
 def _if_possible(remove: Callable[[], None]) -> None:
