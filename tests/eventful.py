@@ -13,6 +13,8 @@ from stand_ins import Average
 
 from nexdenoise.errors import Refusal
 
+_ballast = []
+
 
 def note(event):
     """One line for each event, in the folder that the command runs in."""
@@ -35,6 +37,7 @@ class Eventful(Average):
     def __init__(self, options):
         super().__init__(options)
         note("loaded")
+        note(f"device={options.device}")
         if multiprocessing.parent_process():  # spares each worker seconds of imports
             sys.modules["torch"] = SimpleNamespace(set_num_threads=lambda count: note(f"threads={count}"))
         if options.model == "differs":
@@ -46,12 +49,21 @@ class Eventful(Average):
         if "kills" in scan.name:
             note("killed")
             os.kill(os.getpid(), signal.SIGKILL)
+        if "hungry" in scan.name:
+            raise MemoryError
         if "refused" in scan.name:
             raise Refusal("the repeats moved.")
         if "fails" in scan.name:
             raise KeyError(scan.name)
+        if "slow" in scan.name:  # until a later scan has warned
+            while not noted(Path(), "warned"):
+                time.sleep(0.01)
         if "warns" in scan.name:
             logging.getLogger("nexdenoise.inference").warning("%s: take care.", scan.name)
+            note("warned")
+        if "bloats" in scan.name:
+            _ballast.append(b"x" * 300 * 2**20)
+            time.sleep(0.5)  # Dask looks at a worker's memory ten times a second
         while "endless" in scan.name:
             note("working")
             time.sleep(0.05)

@@ -1,98 +1,49 @@
-"""--scheduler and --jobs, with real Dask processes on loopback."""
+"""--scheduler, with real Dask processes on loopback."""
 
 import json
 import os
 import signal
 import socket
 import subprocess
-import sys
-import time
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
-import psutil
 import pytest
-from bundles import write_subjects
-from eventful import Eventful, noted
+from eventful import noted
 
-import nexdenoise
-from nexdenoise.batch import denoise_files
-from nexdenoise.cli import main
 from nexdenoise.errors import Refusal
-from nexdenoise.io import find_scans, read_scan
 from nexdenoise.options import Options
 
 from ..io.synthetic import classic, levels, save_dicom, save_nifti, save_parrec
+from .cohorts import WITH_A_STAND_IN, assert_whole, hidden_files, run, save_scans, start, wait_for
 
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals and process groups")
-SEARCH_PATH = os.pathsep.join(str(Path(file).parents[1]) for file in (nexdenoise.__file__, __file__))
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return value
-
-
-def start(stack, *arguments, **settings):
-    """A Python process in a group of its own, which ends with `stack`."""
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([SEARCH_PATH, os.environ.get("PYTHONPATH", "")])}
-    command = [sys.executable, *map(str, arguments)]
-    process = stack.enter_context(subprocess.Popen(command, env=environment, start_new_session=True, **settings))
-    stack.enter_context(suppress(ProcessLookupError))
-    stack.callback(os.killpg, process.pid, signal.SIGKILL)
-    return process
+@contextmanager
+def running_cluster(folder, threads, memory_limit):
+    """A scheduler and two workers, which run in another folder than the tests."""
+    common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", "at"]
+    with ExitStack() as stack:
+        settings = {"cwd": folder, "stderr": stack.enter_context((folder / "log").open("w"))}
+        start(stack, "-m", "distributed.cli.dask_scheduler", *common, "--port", 0, **settings)
+        sizes = ["--nworkers", 2, "--nthreads", threads, "--memory-limit", memory_limit, "--local-directory", folder]
+        start(stack, "-m", "distributed.cli.dask_worker", *common, *sizes, **settings)
+        wait_for(lambda: (folder / "log").read_text().count("Register worker") == 2)
+        yield SimpleNamespace(address=json.loads((folder / "at").read_text())["address"], log=folder / "log")
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """A scheduler and two workers of two threads, which run in another folder than the tests."""
-    folder = tmp_path_factory.mktemp("cluster")
-    common = [
-        "--host",
-        "127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--scheduler-file",
-        "where",
-    ]
-    with ExitStack() as stack:
-        settings = {"cwd": folder, "stderr": stack.enter_context((folder / "log").open("w"))}
-        start(stack, "-m", "distributed.cli.dask_scheduler", *common, "--port", 0, **settings)
-        sizes = ["--nworkers", 2, "--nthreads", 2, "--memory-limit", 0, "--local-directory", folder]
-        start(stack, "-m", "distributed.cli.dask_worker", *common, *sizes, **settings)
-        wait_for(lambda: (folder / "log").read_text().count("Register worker") == 2)
-        yield SimpleNamespace(address=json.loads((folder / "where").read_text())["address"], log=folder / "log")
+    with running_cluster(tmp_path_factory.mktemp("cluster"), threads=2, memory_limit=0) as cluster:
+        yield cluster
 
 
 @pytest.fixture(autouse=True)
 def in_the_tests_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def save_scans(*names):
-    for seed, name in enumerate(names):
-        save_nifti(Path(f"in/{name}.nii"), levels(seed, 2))
-
-
-def run(output="out", options=None, **settings):
-    return denoise_files([Path("in")], Path(output), options or Options(), load=Eventful, **settings)
-
-
-def hidden_files():
-    return list(Path().rglob(".*"))
-
-
-def assert_whole(results):
-    for result in results:
-        np.testing.assert_allclose(read_scan(result.path).repeats[0], result.scan.load().repeats.mean(0), atol=0.5)
-    assert hidden_files() == []
 
 
 def test_a_cluster_gives_what_a_plain_run_gives_and_learns_nothing_of_the_patients(cluster, tmp_path, caplog):
@@ -159,9 +110,9 @@ def test_an_interrupted_run_stops_its_scans_on_the_cluster(cluster, tmp_path):
 def test_a_worker_that_differs_ends_the_run_and_writes_nothing(cluster, monkeypatch, tmp_path, fault, cause):
     save_scans("a")
     if fault == "version":
-        monkeypatch.setattr("nexdenoise.batch.cluster.spread.__version__", "0.0")
+        monkeypatch.setattr("nexdenoise.batch.workers.cluster.__version__", "0.0")
     if fault == "disk":
-        monkeypatch.setattr("nexdenoise.batch.cluster.spread._marker", lambda _: nullcontext(tmp_path / "unseen"))
+        monkeypatch.setattr("nexdenoise.batch.workers.cluster._marker", lambda *_: tmp_path / "unseen")
     with pytest.raises(Refusal, match=cause):
         run(options=Options(model="differs" if fault == "weights" else None), scheduler=cluster.address)
     assert not Path("out").exists()
@@ -189,91 +140,26 @@ def test_a_scan_that_kills_every_worker_is_one_refusal(cluster, tmp_path):
     assert_whole(summary.results)
 
 
-def test_jobs_give_the_plain_runs_images_and_lines(capfd):
-    write_subjects(Path("in"), 3, 2)
-    command = ["denoise", "in", "--output", "out", "--device", "cpu"]
-    assert main(command) == 0
-    Path("out").rename("plain")
+def test_a_paused_worker_loses_its_scans_and_the_run_ends_once_all_are_paused(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE", "0.1")  # of 3 GiB, which a worker's ballast exceeds
+    monkeypatch.setattr("nexdenoise.batch.workers.cluster._CHECK_SECONDS", 0.3)
+    with running_cluster(tmp_path_factory.mktemp("cluster"), threads=1, memory_limit="3GiB") as cluster:
+        save_scans("a_bloats", *"bcde")
+        assert len(run(scheduler=cluster.address).results) == 5
+        assert cluster.log.read_text().count("Pausing worker") == 1
+        with pytest.raises(Refusal, match="paused every worker for lack of memory"):
+            run("again", scheduler=cluster.address)
+    assert [path.name for path in Path("again").glob("*.nii.gz")] == ["a_bloats_denoised.nii.gz"]
+
+
+def test_an_address_that_dasks_encryption_forbids_is_one_line_and_no_hang(cluster, monkeypatch):
+    save_scans("a")
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION", "True")
     with ExitStack() as stack:
-        spread = start(stack, "-m", "nexdenoise", *command, "--jobs", 2, stdout=subprocess.PIPE, text=True)
-        assert (spread.communicate()[0], "") == capfd.readouterr() and spread.returncode == 0
-    for path in Path("plain").glob("*.nii.gz"):
-        np.testing.assert_allclose(read_scan(Path("out", path.name)).repeats, read_scan(path).repeats, atol=0.5)
-    assert len(list(Path("out").iterdir())) == 6
-
-
-WITH_A_STAND_IN = """
-import sys, eventful
-from nexdenoise.cli import commands
-commands._load_pipeline = eventful.Eventful
-sys.exit(commands.main(sys.argv[1:]))
-"""
-
-
-def test_jobs_listen_on_loopback_only_and_ctrl_c_leaves_nothing_behind(tmp_path):
-    save_scans("a", "b_stalls")
-    with ExitStack() as stack:
-        line = ["denoise", "in", "--output", "out", "--device", "cpu", "--jobs", 2]
+        line = ["denoise", "in", "--output", "out", "--scheduler", cluster.address]
         command = start(stack, "-c", WITH_A_STAND_IN, *line, stderr=subprocess.PIPE, text=True)
-        wait_for(lambda: noted(tmp_path, "stalled") and Path("out/a_denoised.nii.gz").exists())
-        family = [psutil.Process(command.pid), *psutil.Process(command.pid).children(recursive=True)]
-        sockets = [one for process in family for one in process.net_connections()]
-        assert {one.laddr.ip for one in sockets} == {"127.0.0.1"}
-        os.killpg(command.pid, signal.SIGINT)  # as a terminal does
         (complaint,) = command.communicate(timeout=60)[1].splitlines()
-        assert command.returncode == 130 and "interrupted" in complaint
-        assert not psutil.pid_exists(noted(tmp_path, "stalled")[0])
-    assert sorted(path.name for path in Path("out").iterdir()) == ["a_denoised.json", "a_denoised.nii.gz"]
-    assert hidden_files() == []
-
-
-def test_local_workers_take_work_only_from_who_has_the_key_of_the_run():
-    from nexdenoise.batch.cluster.local import local_cluster
-
-    with local_cluster(1) as client:
-        assert client.submit(abs, -1).result() == 1
-        address, stranger = client.scheduler.address, distributed.Security.temporary()
-        stranger.tls_ca_file = client.security.tls_ca_file  # it trusts the scheduler, but has a key of its own
-        for place, security in ((address.replace("tls:", "tcp:"), None), (address, stranger)):
-            with pytest.raises((OSError, distributed.comm.CommClosedError)):
-                distributed.Client(place, security=security, timeout=1, set_as_default=False)
-
-
-@pytest.mark.parametrize(("jobs", "gibibytes", "threads"), [(2, 64, [4, 4]), (9, 64, [2] * 4), (4, 7, [2] * 3)])
-def test_workers_are_as_many_as_scans_and_memory_allow_and_share_the_threads(monkeypatch, jobs, gibibytes, threads):
-    from nexdenoise.batch.cluster.local import plan_workers
-
-    save_scans(*"abcd")
-    monkeypatch.setattr("nexdenoise.batch.cluster.local.free_bytes", lambda: gibibytes * 2**30)
-    monkeypatch.setattr("torch.get_num_threads", lambda: 8)
-    seats = plan_workers(find_scans([Path("in")]).scans, Options(device="cpu"), jobs)
-    assert seats == [("cpu", count) for count in threads]
-
-
-def test_with_room_for_one_worker_the_run_is_a_plain_one_and_says_so(monkeypatch, tmp_path, caplog):
-    save_scans("a", "b")
-    monkeypatch.setattr("nexdenoise.batch.cluster.local.free_bytes", lambda: 2**30)
-    assert len(run(options=Options(device="cpu"), jobs=2).results) == 2
-    assert set(noted(tmp_path, "loaded")) == {os.getpid()}
-    assert caplog.messages == ["Using 1 of the 2 jobs, as 1.0 GiB of memory are free."]
-
-
-@pytest.mark.parametrize(
-    ("options", "status", "cause"),
-    [
-        ("--jobs 2", 1, "--jobs needs the extra `cluster`. Install it with: pip install distributed"),
-        ("--scheduler ADDRESS", 1, "--scheduler needs the extra"),
-        ("--jobs 0", 2, "positive whole number"),
-        ("--jobs 2 --scheduler ADDRESS", 2, "not allowed with"),
-    ],
-)
-def test_workers_without_dask_or_in_bad_numbers_are_refused(monkeypatch, capsys, options, status, cause):
-    save_scans("a", "b")
-    monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(SystemExit, match=str(status)):
-        sys.exit(main(f"denoise in --output out {options}".split()))
-    (line,) = capsys.readouterr().err.splitlines()
-    assert cause in line and not Path("out").exists()
+    assert command.returncode == 1 and "encryption required" in complaint and "tls://" in complaint
 
 
 def test_an_address_where_no_scheduler_answers_is_refused():

@@ -3,10 +3,9 @@
 import pytest
 from bundles import write_subjects
 
+from nexdenoise.batch.workers import local
 from nexdenoise.io import find_scans
 from nexdenoise.options import Options
-
-local = pytest.importorskip("nexdenoise.batch.cluster.local")
 
 
 @pytest.mark.parametrize(
@@ -22,4 +21,4 @@ def test_a_gpu_takes_one_worker(simulated, monkeypatch, tmp_path, device, jobs, 
     simulated.majors *= 3
     monkeypatch.setattr(local, "free_bytes", lambda: 2**36)
     scans = find_scans([write_subjects(tmp_path / "in", 4)]).scans
-    assert [seat.device for seat in local.plan_workers(scans, Options(device=device), jobs)] == expected
+    assert [worker.device for worker in local.plan_workers(scans, Options(device=device), jobs)] == expected

@@ -1,17 +1,19 @@
-"""Denoise every scan among some files and folders: the one driver behind every entrance that takes files."""
+"""Denoise every scan among some files and folders. The command, the bundle and the apps all call this."""
 
 import importlib.util
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from nexdenoise.batch.in_process import Outcome, denoise_in_process
 from nexdenoise.batch.one_scan import FinishedScan
-from nexdenoise.batch.run import Outcome, Request, Run
+from nexdenoise.batch.run import Request, Run
+from nexdenoise.batch.workers.coordinator import denoise_on_workers
+from nexdenoise.batch.workers.local import LocalWorkers, plan_workers
 from nexdenoise.errors import Refusal
-from nexdenoise.io import PassedOver, Refused
+from nexdenoise.io import FoundScan, PassedOver, Refused
 from nexdenoise.options import Options
 
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Progress(NamedTuple):
-    """With several workers, the shares of all scans are added up, as if they were done one by one."""
+    """How far a run is. With several workers, their progress is summed as if they took turns."""
 
     scan: int  # counted from 0
     scans: int
@@ -28,6 +30,8 @@ class Progress(NamedTuple):
 
 @dataclass
 class Summary:
+    """What a run made, refused and did not use."""
+
     results: list[FinishedScan] = field(default_factory=list)
     refused: list[Refused] = field(default_factory=list)
     unused_images: list[PassedOver] = field(default_factory=list)  # users must be told: they may have meant these
@@ -60,63 +64,44 @@ def denoise_files(
 ) -> Summary:
     """Write one result for each scan, or keep the one that the same input, weights and options made before.
 
-    Given only Options, it does not `load` their pipeline until a scan has been read, so bad input is refused at once.
-    `noise_map` and `report` are each a file or a folder, like `output`.
-
-    Scans are spread over up to `jobs` local workers, or over the Dask cluster at the address `scheduler`. Each worker
-    calls `load` itself, so these two need Options.
+    Args:
+        inputs: Files and folders of scans.
+        output: A folder, or the file of a single scan. So are `noise_map` and `report`.
+        denoiser: A pipeline, or the Options with which to call `load` once a scan has been read. Workers need Options.
+        format, overwrite, jobs, scheduler: As the command's options of those names.
+        on_progress: Called often during the run.
+        on_result: Called for each finished scan, in order. The thread that wrote the scan may call it.
 
     With a folder as `output`, a scan that fails is listed in the summary and the rest go on. Other refusals are raised.
     """
+    if jobs < 1 or (jobs > 1 and scheduler is not None):
+        raise Refusal(f"--jobs is {jobs}. Give 1 or more, or --scheduler in its place.")
+    if (jobs > 1 or scheduler is not None) and not isinstance(denoiser, Options):
+        raise Refusal("workers load their own pipeline. Give Options in place of a Pipeline.")
+    if scheduler is not None and not importlib.util.find_spec("distributed"):
+        raise Refusal("--scheduler needs the extra `cluster`. Install it with: pip install distributed")
     options, load = (denoiser, load) if isinstance(denoiser, Options) else (denoiser.options, lambda _: denoiser)
-    if uses_workers := jobs != 1 or scheduler is not None:
-        _check_workers(denoiser, jobs, scheduler)
     run = Run(Request(tuple(inputs), Path(output), options, load, format, overwrite, noise_map, report))
-    scans = run.survey.scans
+    scans, summary = run.survey.scans, Summary([], list(run.survey.refused), run.survey.unused_images)
 
     def progress(index: int, fraction: float) -> None:
         on_progress(Progress(index, len(scans), fraction))
 
-    spread = _on_workers(run, jobs, scheduler, progress) if uses_workers and scans else None
-    summary = Summary(refused=list(run.survey.refused), unused_images=run.survey.unused_images)
-    with closing(spread or _one_by_one(run, progress)) as outcomes:
-        for scan, outcome in zip(scans, outcomes, strict=True):
-            if isinstance(outcome, FinishedScan):
-                summary.results.append(outcome)
-                on_result(outcome)
-            elif run.destinations.is_one_file:
-                raise outcome
-            else:
-                summary.refused.append(Refused(scan.sources[0], outcome))
+    def finish(scan: FoundScan, outcome: Outcome) -> None:
+        if isinstance(outcome, FinishedScan):
+            summary.results.append(outcome)
+            on_result(outcome)
+        elif run.destinations.is_one_file:
+            raise outcome
+        else:
+            summary.refused.append(Refused(scan.sources[0], outcome))
+
+    if scans and scheduler is not None:
+        from nexdenoise.batch.workers.cluster import ClusterWorkers
+
+        denoise_on_workers(run, partial(ClusterWorkers, scheduler), progress, finish)
+    elif scans and jobs > 1 and len(allotments := plan_workers(scans, options, jobs)) > 1:
+        denoise_on_workers(run, partial(LocalWorkers, allotments), progress, finish)
+    else:
+        denoise_in_process(run, scans, progress, finish)
     return summary
-
-
-def _one_by_one(run: Run, progress: Callable[[int, float], None]) -> Generator[Outcome, None, None]:
-    for index, scan in enumerate(run.survey.scans):
-        yield run.attempt(scan, partial(progress, index))
-
-
-def _check_workers(denoiser: "Pipeline | Options", jobs: int, scheduler: str | None) -> None:
-    if jobs < 1 or (jobs > 1 and scheduler is not None):
-        raise Refusal(f"--jobs is {jobs}. Give 1 or more, or --scheduler in its place.")
-    if not isinstance(denoiser, Options):
-        raise Refusal("workers load their own pipeline. Give Options in place of a Pipeline.")
-    option, needed = (
-        ("--jobs", ["distributed", "cryptography"]) if scheduler is None else ("--scheduler", ["distributed"])
-    )
-    if missing := [name for name in needed if not importlib.util.find_spec(name)]:
-        raise Refusal(f"{option} needs the extra `cluster`. Install it with: pip install {' '.join(missing)}")
-
-
-def _on_workers(
-    run: Run, jobs: int, scheduler: str | None, progress: Callable[[int, float], None]
-) -> Generator[Outcome, None, None] | None:
-    """None where only one local worker would have work and room."""
-    from nexdenoise.batch.cluster.local import local_cluster, plan_workers
-    from nexdenoise.batch.cluster.spread import existing_cluster, spread
-
-    provenance = run.provenance()  # a bad model is refused here, before any worker starts
-    if scheduler is not None:
-        return spread(run, provenance, existing_cluster(scheduler), (), progress)
-    seats = plan_workers(run.survey.scans, run.request.options, jobs)
-    return spread(run, provenance, local_cluster(len(seats)), seats, progress) if len(seats) > 1 else None

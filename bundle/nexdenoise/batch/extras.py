@@ -1,8 +1,8 @@
-"""--report and --noise-map as outputs: where each file goes, whether an earlier one stands, and how it is written."""
+"""--report and --noise-map as outputs: where each file goes, whether an earlier one is kept, and how it is written."""
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,23 +41,17 @@ class NoiseMaps(Destinations):
     def bids_place(self, scan: FoundScan) -> None:
         """BIDS has no name for a noise map."""
 
-    def stage(
-        self,
-        renames: ExitStack,
-        path: Path,
-        scan: Scan,
-        assessment: "Assessment",
-        at: Any,
-        provenance: Mapping[str, Any],
-    ) -> None:
-        """Write the volumes `at` under hidden names, which become real if `renames` closes without an error."""
-        content = {"content": _NOISE_CONTENT, **provenance}
-        renames.enter_context(
-            staged_image(scan, assessment.noise_map[at], path, content, self.option, self.has_gradients)
-        )
+    def staged(
+        self, path: Path, scan: Scan, assessment: "Assessment", volumes: Any, provenance: Mapping[str, Any]
+    ) -> AbstractContextManager[None]:
+        """Write the map at the index `volumes` under hidden names, which become real if the block raises nothing."""
+        record = {"content": _NOISE_CONTENT, **provenance}
+        return staged_image(scan, assessment.noise_map[volumes], path, record, self.option, self.has_gradients)
 
 
 class Reports(Output):
+    """One HTML page for each scan."""
+
     option = "--report"
     shows_gain = True
 
@@ -91,14 +85,13 @@ class Reports(Output):
         if stamp != make_stamp({**get_provenance(), **origin}):
             raise already_exists(path, ", made with other input, weights, options or version", self.option)
 
-    def stage(
-        self,
-        renames: ExitStack,
-        path: Path,
-        scan: Scan,
-        assessment: "Assessment",
-        at: Any,
-        provenance: Mapping[str, Any],
-    ) -> None:
-        page = render_report(scan, assessment, provenance)
-        renames.enter_context(atomic_path(path)).write_bytes(page)
+    @contextmanager
+    def staged(
+        self, path: Path, scan: Scan, assessment: "Assessment", volumes: Any, provenance: Mapping[str, Any]
+    ) -> Iterator[None]:
+        with atomic_path(path) as partial:
+            partial.write_bytes(render_report(scan, assessment, provenance))
+            yield
+
+
+Extra = NoiseMaps | Reports

@@ -1,15 +1,15 @@
-"""One scan, from its files to the files of its result."""
+"""Read, denoise and write one scan."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nexdenoise.batch.extras import NoiseMaps, Reports
+from nexdenoise.batch.extras import Extra
 from nexdenoise.errors import Refusal
 from nexdenoise.findings import NO_FINDINGS, Findings
 from nexdenoise.io import (
@@ -24,16 +24,17 @@ from nexdenoise.io import (
     unwritable,
 )
 from nexdenoise.memory import free_bytes, needed_bytes
-from nexdenoise.scan import GROUP_SIZE, MAX_REPEATS
+from nexdenoise.scan import GROUP_SIZE, MAX_REPEATS, Scan
 
 if TYPE_CHECKING:
     from nexdenoise.inference import Pipeline
 
-_WORTH_READING_AGAIN = 2**29  # bytes
-Extra = NoiseMaps | Reports
+_LARGE_SCAN_BYTES = 2**29
 
 
 class FinishedScan(NamedTuple):
+    """A scan whose files are all there."""
+
     scan: FoundScan
     path: Path  # of its first result
     is_new: bool  # False where an earlier run had already made it
@@ -49,21 +50,33 @@ def denoise_scan(
     extras: Sequence[Extra],
     get_pipeline: Callable[[], "Pipeline"],
     progress: Callable[[int, int], None],
-) -> FinishedScan:
-    """Make those of the scan's files that are not there yet."""
+    reads_ahead: bool,
+) -> Generator[FinishedScan | None, None, None]:
+    """Make those of the scan's files that are missing, in four steps: read ahead, read, denoise and write.
+
+    Each step ends at a `yield`, so that the caller can choose its thread. The last yields the FinishedScan.
+    """
     targets = [target for output in (destinations, *extras) for target in output.targets(found)]
     check_apart(targets)
-    with claimed(*(target.path for target in targets), option=destinations.option):  # another run may be making them
-        for output, scan, path in targets:
-            output.check_free(path, scan)
-        kept = [target for target in targets if target.path.exists() and not target.output.overwrite]
-        due = [target for target in targets if target not in kept]
-        if due:
+    origin, loaded = None, None
+    with suppress(Exception):  # the next step meets it again, after the checks that come first
+        if reads_ahead and _missing(targets):
             _check_size(found)
-        origin = _origin(found, with_checksum=not all(target.output.is_one_file for target in targets))
+            origin, loaded = _origin(found, targets), _read(found, extras)
+    yield None
+    with claimed(*(target.path for target in targets), option=destinations.option):  # another run may be making them
+        for output, member, path in targets:
+            output.check_free(path, member)
+        due, findings = _missing(targets), NO_FINDINGS
+        kept = [target for target in targets if target not in due]
+        if due and not loaded:
+            _check_size(found)
+        origin = origin or _origin(found, targets)
         for output, _, path in kept:
             output.check_up_to_date(path, origin, lambda: get_pipeline().provenance)
-        findings = _make(found, destinations, get_pipeline, due, origin, progress) if due else NO_FINDINGS
+        if due:
+            loaded = loaded or _read(found, extras)
+            findings = yield from _make(found, *loaded, destinations, get_pipeline, due, origin, progress)
     with _naming_failures(destinations.output, destinations.option):
         destinations.describe(found, extras, lambda: get_pipeline().provenance)
     new = [target for target in due if target.output is destinations]
@@ -71,24 +84,36 @@ def denoise_scan(
         logging.getLogger(__name__).warning("%s: %s", found.name, remark)
     written, unchanged = (tuple(target.path for target in some) for some in (due, kept))
     results = tuple(target.path for target in targets if target.output is destinations)
-    return FinishedScan(found, results[0], bool(new), written, unchanged, findings, results)
+    yield FinishedScan(found, results[0], bool(new), written, unchanged, findings, results)
+
+
+def _missing(targets: Sequence[Target]) -> list[Target]:
+    return [target for target in targets if target.output.overwrite or not target.path.exists()]
+
+
+def _read(found: FoundScan, extras: Sequence[Extra]) -> tuple[Scan, Scan | FoundScan]:
+    """The scan whose headers the results get, and the pipeline's input."""
+    scan = next(found.load_groups(1)) if found.is_long else found.load()
+    if scan.repeats.nbytes > _LARGE_SCAN_BYTES and not extras:  # the pipeline frees early what it reads itself
+        return replace(scan, repeats=np.broadcast_to(scan.repeats.dtype.type(0), scan.repeats.shape)), found
+    return scan, found if found.is_long else scan
 
 
 def _make(
     found: FoundScan,
+    scan: Scan,
+    source: Scan | FoundScan,
     destinations: Destinations,
     get_pipeline: Callable[[], "Pipeline"],
     targets: Sequence[Target],
     origin: Mapping[str, Any],
     progress: Callable[[int, int], None],
-) -> Findings:
-    """Read, denoise and write. All files keep hidden names until the last is written, so it is all of them or none."""
-    scan = next(found.load_groups(1)) if found.is_long else found.load()
+) -> Generator[None, None, Findings]:
+    """Denoise, and write all of the files or none: they keep hidden names until the last is complete."""
     fields = {target.scan: destinations.fields(target.scan) for target in targets if target.output is destinations}
-    source, pipeline = found if found.is_long else scan, get_pipeline()
+    pipeline = get_pipeline()
     extras = [target.output for target in targets if isinstance(target.output, Extra)]
-    if scan.repeats.nbytes > _WORTH_READING_AGAIN and not extras:  # the pipeline lets go of what it reads itself
-        source, scan = found, replace(scan, repeats=np.broadcast_to(scan.repeats.dtype.type(0), scan.repeats.shape))
+    yield
     try:
         if extras:
             from nexdenoise.assessment.assess import assess
@@ -99,13 +124,14 @@ def _make(
         named = any(str(refusal).startswith(str(path)) for path in found.sources)
         raise Refusal(str(refusal) if named else f"{found.sources[0]}: {refusal}") from None
     provenance = {**pipeline.provenance, **origin}
+    yield
     with ExitStack() as renames:
-        for output, member, path in reversed(targets):  # so the results land first
+        for output, member, path in reversed(targets):  # so the results are renamed first
             part, volumes = found.part_of(scan, member)
             at = volumes if image.ndim == 4 else ...
             renames.enter_context(_naming_failures(path, output.option))
             if isinstance(output, Extra):
-                output.stage(renames, path, part, assessment, at, provenance)
+                renames.enter_context(output.staged(path, part, assessment, at, provenance))
             else:
                 record = provenance | findings.record() | fields[member]
                 renames.enter_context(staged_image(part, image[at], path, record, copied=destinations.copied(member)))
@@ -120,22 +146,26 @@ def _naming_failures(path: Path, option: str) -> Iterator[None]:
         raise unwritable(path, error, option) from error
 
 
+def memory_needed(scan: FoundScan) -> int:
+    """The least memory, in bytes, that denoising this scan takes."""
+    (x, y, z), volumes = scan.shape, GROUP_SIZE if scan.is_long else scan.repeat_count
+    return needed_bytes(x * y * z, volumes, scan.is_complex, scan.options.each)
+
+
 def _check_size(found: FoundScan) -> None:
     if found.is_long and not found.options.as_repeats:
         raise Refusal(
             f"{found.sources[0]}: {found.repeat_count} volumes, and over {MAX_REPEATS} are seldom repeats. "
             "Give --as-repeats if they are; if they differ, --series or --each."
         )
-    (x, y, z), held = found.shape, GROUP_SIZE if found.is_long else found.repeat_count
-    needed, free = needed_bytes(x * y * z, held, found.is_complex, found.options.each), free_bytes()
-    if needed > free:
+    if (needed := memory_needed(found)) > (free := free_bytes()):
         raise Refusal(
             f"{found.sources[0]}: not enough memory. {found.description} need at least {needed / 2**30:.1f} GiB, and "
             f"{free / 2**30:.1f} GiB are free. Crop the scan, or free some memory."
         )
 
 
-def _origin(scan: FoundScan, with_checksum: bool) -> dict[str, Any]:
+def _origin(scan: FoundScan, targets: Sequence[Target]) -> dict[str, Any]:
     """What the sidecar says of the input. It names no file, as file names can hold patient details."""
     origin = {
         "format": scan.format,
@@ -144,7 +174,7 @@ def _origin(scan: FoundScan, with_checksum: bool) -> dict[str, Any]:
         **({"series": str(scan.kind), "contrasts": scan.result_volumes} if scan.kind else {}),
         "phase_units": scan.options.phase_units,
     }
-    if with_checksum:  # only a folder run is ever resumed
+    if not all(target.output.is_one_file for target in targets):  # only a folder run is ever resumed
         with reading(scan.sources[0], "an image"):
             origin["sha256"] = digest_of_files(scan.sources + scan.sidecars)
     return {"input": origin}

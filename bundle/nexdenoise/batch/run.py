@@ -1,27 +1,26 @@
-"""What users asked for, and the work on it that is the same in the command's own process and on a worker."""
+"""What was asked for: the scans, where their files go, and the pipeline."""
 
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from nexdenoise.batch.extras import NoiseMaps, Reports
-from nexdenoise.batch.one_scan import Extra, FinishedScan, denoise_scan
+from nexdenoise.batch.extras import Extra, NoiseMaps, Reports
 from nexdenoise.errors import Refusal
-from nexdenoise.io import Destinations, FoundScan, atomic_path, find_scans
+from nexdenoise.io import Destinations, FoundScan, find_scans
+from nexdenoise.io.writing.atomic import remove_partial_files
 from nexdenoise.options import Options
 
 if TYPE_CHECKING:
     from nexdenoise.inference import Pipeline
 
-Outcome = FinishedScan | Refusal
-
 
 @dataclass(frozen=True)
 class Request:
+    """The arguments of `denoise_files` that a worker needs too."""
+
     inputs: tuple[Path, ...]
     output: Path
     options: Options
@@ -32,8 +31,8 @@ class Request:
     report: Path | None
 
 
-class _NoPipeline(Exception):
-    """A bad model or device is no fault of one scan, so it ends the run."""
+class PipelineFailed(Exception):
+    """Wraps an error in loading the model. That is no fault of one scan, so it ends the run."""
 
 
 class Run:
@@ -58,55 +57,17 @@ class Run:
                 self.survey.only_scan(remedy)
             output.protect_inputs(self.survey)
 
-    def provenance(self) -> dict[str, Any]:
-        """What workers must agree with. This machine may lack their device."""
-        return self.request.load(replace(self.request.options, device="cpu")).provenance
-
     @cached_property
-    def _pipeline(self) -> "Pipeline":
+    def pipeline(self) -> "Pipeline":
         try:
             return self.request.load(self.request.options)
         except Exception as error:
-            raise _NoPipeline from error
+            raise PipelineFailed from error
 
-    def attempt(self, scan: FoundScan, progress: Callable[[float], None]) -> Outcome:
-        """A fault of this scan is returned. Only one that would meet every scan is raised."""
-        progress(0)
-        try:
-            return denoise_scan(
-                scan,
-                self.destinations,
-                self.extras,
-                lambda: self._pipeline,
-                lambda done, total: progress(done / max(total, 1)),
-            )
-        except _NoPipeline as failure:
-            raise failure.__cause__ or failure from None
-        except Exception as error:
-            return _as_refusal(error, scan)
-
-    def tidy(self, scan: FoundScan) -> None:
+    def clean_up(self, scan: FoundScan) -> None:
         """Remove the locks and partial files that a killed worker left of this scan."""
         for output in self.outputs:
-            with suppress(Refusal):  # then it has no path, and nothing was written
-                for file in (file for one in output.targets(scan) for file in output.files_of(one.path, one.scan)):
-                    with suppress(OSError), atomic_path(file):
-                        pass  # entering clears them, and leaving finds nothing to rename
-
-
-def _as_refusal(error: Exception, scan: FoundScan) -> Refusal:
-    """Always a new one, as the error's traceback keeps the scan's voxels in memory."""
-    if isinstance(error, Refusal):
-        return Refusal(str(error))
-    if isinstance(error, MemoryError):
-        return Refusal(f"{scan.sources[0]}: not enough memory for {scan.description}. Crop it, or free some memory.")
-    return Refusal(
-        f"{scan.sources[0]}: nexdenoise failed on it ({place_of(error)}). "
-        "Please report that, with what `nexdenoise inspect` says of the scan."
-    )
-
-
-def place_of(error: Exception) -> str:
-    """Its type and where it arose. A library's own words can quote patient details."""
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} in {Path(place.filename).name}, line {place.lineno}"
+            with suppress(Refusal, OSError):  # then the worker could write nothing either
+                for target in output.targets(scan):
+                    for file in output.files_of(target.path, target.scan):
+                        remove_partial_files(file)
