@@ -230,10 +230,11 @@ def test_the_sigma_map_is_the_scatter_of_repeats(save, acceleration):
         assert np.median((scan.sigma / best)[TRUTH > 0.5]) == pytest.approx(1, abs=0.03)
 
 
-def test_noisy_calibration_lines_lose_little_signal(save):
-    truth, lines = anatomy((64, 64, 1)), np.arange(64)[:, None]  # 64 is no multiple of the acceleration
-    kspace = kspace_of(truth, 8)
-    noisy = raw.acquisitions(kspace + raw.noise(kspace.shape, 0.1, 0), abs(lines - 31.5) < 12, CALIBRATION)
+@pytest.mark.parametrize("coils", [8, 32])
+def test_noisy_calibration_lines_lose_little_signal(save, coils):
+    truth, lines = anatomy((128, 128, 1)), np.arange(128)[:, None]  # 128 is no multiple of the acceleration
+    kspace = kspace_of(truth, coils)
+    noisy = raw.acquisitions(kspace + raw.noise(kspace.shape, 0.1, 0), abs(lines - 63.5) < 12, CALIBRATION)
     header = raw.xml_header(truth.shape, acceleration=(3, 1))
     image = abs(read_scan(save([noisy, raw.acquisitions(kspace, lines % 3 == 0)], header)).repeats[0])
     assert image[truth > 0.5].mean() == pytest.approx(truth[truth > 0.5].mean(), rel=0.03)
@@ -280,6 +281,14 @@ def test_what_cannot_be_reconstructed_is_refused_by_name(save, old, new, pieces,
     with raw.h5py.File(path, "a") as file:
         file["dataset/xml"][0] = file["dataset/xml"][0].decode().replace(old, new)
     assert cause in refusal(path)
+
+
+def test_spokes_are_refused_though_the_header_says_cartesian(save):
+    spokes = LINES.copy()
+    for spoke, angle in zip(spokes, np.linspace(0, np.pi, 48), strict=True):
+        spoke["traj"] = np.outer(np.arange(-20, 20), (np.cos(angle), np.sin(angle))).astype(np.float32).ravel()
+    spokes["head"]["trajectory_dimensions"] = 2
+    assert "non-Cartesian" in refusal(save([spokes]))
 
 
 def test_files_are_known_by_content_and_damaged_ones_refused(save, tmp_path):

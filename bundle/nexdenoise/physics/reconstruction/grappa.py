@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nexdenoise.errors import Refusal
 
 CALIBRATION_SIZE = 32  # the most lines along an axis, at the centre of k-space, that calibrate the coils
-_REGULARISATION = 1e-5  # of the mean power. Noisy calibration data regularise the fit by themselves.
+_REGULARISATION = 5e-5  # of the mean power. With many coils, there can be fewer equations than unknowns.
 
 
 class Lattice(NamedTuple):
@@ -51,7 +51,7 @@ def fit_kernel(calibration: np.ndarray, lattice: Lattice) -> np.ndarray:
     for interleave in range(1, lattice.acceleration):
         sources = lattice.interleave(kz, ky) == interleave
         count = sources.sum() * coils
-        if is_whole.sum() < count or (reach < steps - 1).any():
+        if is_whole.sum() < count / 4 or (reach < steps - 1).any():
             raise Refusal("too few calibration lines to unfold its undersampling")
         products = np.zeros((count, count + coils), np.complex128)
         for plane, inside in zip(patches, is_whole, strict=True):

@@ -23,7 +23,7 @@ def find_mrd_scans(files: Sequence[InputFile], options: Options, findings: Findi
             if not is_hdf5:
                 cause, remedy = "not an HDF5 file", "Give MRD as HDF5, not as a stream, or copy the file again"
             elif not importlib.util.find_spec("ismrmrd"):
-                cause, remedy = "reading MRD needs `pip install ismrmrd`", "Install it, and run this again"
+                cause, remedy = "MRD files need the ismrmrd package", "Install it with: pip install ismrmrd"
             elif candidates := _candidates(file, findings):
                 findings.candidates += candidates
                 continue

@@ -158,10 +158,11 @@ class _Reconstruction:
         is_conjugate = is_siemens(self._layout.header)
         for start in range(0, len(records), _PIECE):
             piece, lines = dataset[records[start : start + _PIECE]], []
-            for head, values, is_reversed in zip(
-                piece["head"], piece["data"], flagged(piece["head"], "REVERSE"), strict=True
-            ):
+            for (head, trajectory, values), is_reversed in zip(piece, flagged(piece["head"], "REVERSE"), strict=True):
                 line = values.view(np.complex64).reshape(self._coils, head["number_of_samples"]).T
+                travel = np.ptp(trajectory.reshape(len(line), -1), axis=0) if len(trajectory) else np.zeros(1)
+                if (travel[1:] > 0.01 * travel[0]).any():
+                    raise unsupported(self._layout.path, "its lines have non-Cartesian trajectories")
                 line[: head["discard_pre"]] = line[len(line) - int(head["discard_post"]) :] = 0
                 if not (np.isfinite(line).all() and line.any()):
                     raise damaged(
