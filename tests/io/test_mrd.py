@@ -164,6 +164,12 @@ def test_partial_fourier_asymmetric_echoes_and_reversed_lines_land_in_their_plac
     assert error(scan, abs(expected.repeats[0])) < 0.002 and error(scan, TRUTH) < 0.01
 
 
+def test_a_measurement_that_marks_its_end_may_stop_short_of_the_headers_limits(save):
+    lines = raw.acquisitions(KSPACE)[:36]
+    lines["head"]["flags"][-1] = raw.flag("LAST_IN_MEASUREMENT")
+    assert error(read_scan(save([lines])), TRUTH) < 0.01
+
+
 def test_lines_that_are_not_imaging_are_passed_over(save):
     names = ("NAVIGATION_DATA", "PHASECORR_DATA", "DUMMYSCAN_DATA", "RTFEEDBACK_DATA", "PHASE_STABILIZATION")
     others = [raw.acquisitions(np.ones((2, 7, 30, 1)), flags=raw.flag(f"IS_{name}")) for name in names]
@@ -261,6 +267,7 @@ EVEN, MIDDLE = np.arange(48) % 2 == 0, abs(np.arange(48) - 24) < 2
         ("</encodingLimits>", "<slice><maximum>1</maximum></slice></encodingLimits>", [LINES], "1 of the header's 2"),
         ("</encodingLimits>", "<average><maximum>1</maximum></average></encodingLimits>", [LINES], "`average`"),
         ("", "", [LINES[:36]], "incomplete"),
+        ("<maximum>47</maximum>", "", [LINES[:20]], "incomplete"),
         ("", "", [LINES, raw.acquisitions(KSPACE, average=1)[:47]], "same k-space lines"),
         ("", "", [LINES[:20], LINES[21:]], "irregular sampling"),
         ("", "", [LINES, LINES[24:25]], "acquired twice"),

@@ -37,7 +37,7 @@ class Sampling:
 
 def flagged(heads: np.ndarray, *names: str) -> np.ndarray:
     """Which acquisitions have any of the flags ACQ_IS_<name>."""
-    return heads["flags"] & sum(1 << getattr(ismrmrd, f"ACQ_IS_{name}") - 1 for name in names) != 0
+    return (heads["flags"] & sum(1 << (getattr(ismrmrd, f"ACQ_IS_{name}") - 1) for name in names)) != 0
 
 
 def is_siemens(header: Header) -> bool:
@@ -45,7 +45,7 @@ def is_siemens(header: Header) -> bool:
 
 
 def echo_samples(heads: np.ndarray) -> np.ndarray:
-    """The index of each line's k-space centre. Some writers leave it at 0."""
+    """The index of each line's k-space centre, once it runs forward. Some writers leave it at 0."""
     return np.where(heads["center_sample"], heads["center_sample"], heads["number_of_samples"] // 2).astype(int)
 
 
@@ -61,7 +61,7 @@ def find_sampling(path: Path, header: Header, all_heads: np.ndarray) -> Sampling
     fft_size, matrix, spacing = _image_size(path, header, heads[is_imaging])
     layout = arrange(path, header, heads, heads["idx"], matrix[::-1], spacing[::-1])
     steps = np.stack([heads["idx"][f"kspace_encode_step_{axis}"] for axis in (2, 1)], 1).astype(int)
-    has_ended = all_heads["flags"][-1] & 1 << ismrmrd.ACQ_LAST_IN_MEASUREMENT - 1 != 0
+    has_ended = bool(all_heads["flags"][-1] & (1 << (ismrmrd.ACQ_LAST_IN_MEASUREMENT - 1)))
     acceleration = math.prod(max(1, int(header.number(f"accelerationFactor/{step}"))) for step in _STEPS)
     _check_complete(path, header, heads["idx"][is_imaging], steps[is_imaging], acceleration, has_ended)
     lines = steps - _centre(header, heads[is_imaging][0], steps[is_imaging])
@@ -83,6 +83,7 @@ def find_sampling(path: Path, header: Header, all_heads: np.ndarray) -> Sampling
 
 
 def _check_method(path: Path, header: Header, all_heads: np.ndarray, heads: np.ndarray, is_imaging: np.ndarray) -> None:
+    """Siemens's converter calls EPI Cartesian, so that is also known by its description and its navigators."""
     trajectory = "".join(header.texts("trajectory")[:1])
     names = " ".join([trajectory, *header.texts("trajectoryDescription/identifier", "sequence_type")])
     is_bipolar = len(set(flagged(heads[heads["idx"]["contrast"] == 0], "REVERSE"))) > 1
@@ -104,13 +105,8 @@ def _check_method(path: Path, header: Header, all_heads: np.ndarray, heads: np.n
 
 def _image_size(path: Path, header: Header, heads: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The size of the FFT, the voxels that are kept of it, and their size in mm: the scanner's own grid."""
-    encoded, encoded_mm, wanted, wanted_mm = sizes = np.array(
-        [
-            header.zyx(f"{space}Space/{size}")
-            for space in ("encoded", "recon")
-            for size in ("matrixSize", "fieldOfView_mm")
-        ]
-    )
+    tags = (f"{space}Space/{size}" for space in ("encoded", "recon") for size in ("matrixSize", "fieldOfView_mm"))
+    encoded, encoded_mm, wanted, wanted_mm = sizes = np.array(list(map(header.zyx, tags)))
     if encoded[0] <= 1:
         sizes[:, 0] = (1, wanted_mm[0] or encoded_mm[0]) * 2
     if sizes.min() <= 0:
@@ -142,8 +138,10 @@ def _check_complete(
     """Compare with the header's limits: a file that was cut short would otherwise pass for partial Fourier."""
     found = {name: len(set(counters[name].tolist())) for name in ("slice", *COUNTERS)}
     found |= dict(zip(_STEPS, np.ptp(steps, axis=0) + 1, strict=True))
+    encoded = dict(zip(_STEPS, header.zyx("encodedSpace/matrixSize"), strict=False))
     for name, count in found.items():
-        stated = header.number(f"encodingLimits/{name}/maximum") - header.number(f"encodingLimits/{name}/minimum") + 1
+        last = header.number(f"encodingLimits/{name}/maximum", encoded.get(name, 1) - 1)
+        stated = last - header.number(f"encodingLimits/{name}/minimum") + 1
         slack = 2 * acceleration - 1 if name in _STEPS else 0
         if count + slack < stated and (name == "slice" or not has_ended):
             cause = "incomplete, or multiband" if name == "slice" else "incomplete"
