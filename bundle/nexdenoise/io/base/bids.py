@@ -21,7 +21,7 @@ _PER_VOLUME = """
 """
 # The other acquisition fields of BIDS and dcm2niix. Free text, the patient, the site and dates are left out.
 _PER_SCAN = """
-    Modality Manufacturer ManufacturersModelName SoftwareVersions MagneticFieldStrength ImagingFrequency
+    Modality Manufacturer ManufacturersModelName SoftwareVersions MagneticFieldStrength ImagingFrequency ImageType
     BodyPart PatientPosition TablePosition MRAcquisitionType ScanningSequence SequenceVariant ScanOptions SequenceName
     PulseSequenceName InternalPulseSequenceName PulseSequenceType PulseSequenceDetails GradientSetType ReceiveCoilName
     ReceiveCoilActiveElements NumberReceiveCoilActiveElements NumberTransmitCoilActiveElements MRTransmitCoilSequence

@@ -73,6 +73,8 @@ class Part:
     is_result: bool = False  # its header says that this program wrote it
     is_uniform: bool = False  # MP2RAGE's ratio of two images, whose noise fills its range as that of phase does
     is_noise: bool = False  # acquired with no excitation
+    label: str = ""  # which image of its DICOM series it is, if there are several: WATER, e2
+    remark: str | None = None  # what users must be told about its result
     derived: str | None = None  # what it is, if its header says that it was calculated from images
     agent: Mapping[str, Any] = field(default_factory=dict)  # what its files say of a contrast agent, if one was given
     acquisitions: tuple[Acquisition, ...] = ()  # one for each volume, or none
@@ -86,7 +88,7 @@ class Family(NamedTuple):
     key: object
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """Parts that belong together, not yet checked against one another."""
 

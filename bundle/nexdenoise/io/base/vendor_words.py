@@ -1,7 +1,7 @@
 """Words that vendors use in DICOM headers, and that dcm2niix copies into sidecars."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Sequence
 
 USUAL_PHASE_UNITS = {
     "siemens": ("unsigned-4096", "signed-4096"),
@@ -9,9 +9,11 @@ USUAL_PHASE_UNITS = {
     "ge": ("milliradians",),
 }
 _FIELD_MAPS = {"B0", "B0 MAP", "B0_MAP", "FIELD_MAP", "FIELDMAPHZ"}
-_CALCULATED_MAPS = {"ADC", "EADC", "FA", "COLFA", "TENSOR", "B1", "CBF", "TTEST", "DESIGN"}
+_CALCULATED_MAPS = {"ADC", "EADC", "FA", "COLFA", "TENSOR", "B1", "CBF", "TTEST", "DESIGN", "FAT_FRACTION"}
 _PROJECTIONS = {"PROJECTION IMAGE", "MIP", "MNIP", "MIN_IP", "MAX_IP", "MIP_SAG", "MIP_COR", "MIP_TRA"}
 _VELOCITY_MAPS = {"VELOCITY", "VELOCITY MAP", "VELOCITY_MAP", "FLOW_ENCODED", "PCA"}
+# Words of an image type that say only which component is stored, and how.
+STORAGE_WORD = re.compile(r"[MRIP](_.*)?|PHASE[ _]MAP|MAGNITUDE|PHASE|REAL|IMAGINARY|NONE|NORM|FILTERED|MOSAIC|VFRAME")
 
 
 def vendor_of(manufacturer: object) -> str:
@@ -24,7 +26,25 @@ def names_uniform_image(*names: object) -> bool:
     return bool(re.search(r"(?<![a-z])uni(t1|den)?(?![a-z])", " ".join(map(str, names)).lower()))
 
 
-def map_kind(image_type: Collection[str], sequence: str, is_phase: bool, vendor: str) -> str | None:
+def names_ge_field_map(*sequence_names: object) -> bool:
+    """Whether these are the names of GE's B0 mapping, which saves a map in Hz and then a magnitude, marked alike."""
+    return any(str(name).strip().lower().endswith(("b0map", "b0rf")) for name in sequence_names)
+
+
+def spin_lock_time(description: object) -> float | None:
+    """In seconds, from a description such as "T1rho TSL 40 ms". DICOM has no attribute for it."""
+    match = re.search(r"(?<![a-z])tsl[ _=:-]*(\d+(\.\d+)?)", str(description).lower())
+    return float(match[1]) / 1000 if match else None
+
+
+def result_image_type(source: Sequence[str], is_real: bool = False) -> list[str]:
+    """The image type of a result, with the words that say which image its source is, such as WATER or FAT."""
+    words = (word for word in source if re.fullmatch(r"[A-Z0-9_ ]{1,16}", word) and not STORAGE_WORD.fullmatch(word))
+    kept = (word for word in words if word not in ("ORIGINAL", "PRIMARY", "MIXED"))
+    return list(dict.fromkeys(["DERIVED", "SECONDARY", "OTHER", "R" if is_real else "M", *kept, "DENOISED"]))
+
+
+def map_kind(image_type: Sequence[str], sequence: str, is_phase: bool, vendor: str) -> str | None:
     """What an image is, if its type or sequence name shows that it was calculated and not acquired."""
     words = set(image_type)
     if words & _FIELD_MAPS:
@@ -35,9 +55,9 @@ def map_kind(image_type: Collection[str], sequence: str, is_phase: bool, vendor:
         return "a phase difference between echoes"
     if is_phase and vendor == "siemens" and "DERIVED" in words:
         return "a processed phase image"
-    # Philips calls plain phase a PHASE MAP.
-    maps = {word for word in words - _VELOCITY_MAPS if re.search(r"(?<!PHASE)[ _]MAP$", word)}
-    if maps or words & _CALCULATED_MAPS:
+    # "T1 MAP" may be one word or two. Philips calls plain phase a PHASE MAP.
+    mapped = set(re.findall(r"([A-Z0-9*]+)[ _]?MAP\b", " ".join(image_type))) - {"PHASE", "VELOCITY"}
+    if mapped or words & _CALCULATED_MAPS:
         return "a calculated map"
     return "a projection" if words & _PROJECTIONS else None
 

@@ -40,7 +40,7 @@ def find_contrasts(
         _refuse(
             differences,
             expected if min(Counter(by_settings).values()) > 1 else set(),
-            "Give --series, and not --as-repeats.",
+            "Give --series instead of --as-repeats, and a folder as --output if they are several series.",
         )
         return (known, by_settings) if differences else (None, ())
     if options.series and not (has_siblings and len(parts) == len(volumes)):

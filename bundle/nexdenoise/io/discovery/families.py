@@ -1,18 +1,83 @@
-"""Join the echoes or inversion times of one acquisition, to be denoised together."""
+"""Find the scans that are one series, such as echoes or inversion times, and join them to be denoised together."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from nexdenoise.io.base import guards
-from nexdenoise.io.base.parts import Family, grouped, natural_key
-from nexdenoise.io.base.series_kinds import SeriesKind, first_kind
+from nexdenoise.io.base.acquisition import rounded, shared_settings, sortable
+from nexdenoise.io.base.parts import Candidate, Family, grouped, natural_key
+from nexdenoise.io.base.series_kinds import TIMINGS, SeriesKind, first_kind
 from nexdenoise.io.discovery.found_scan import FoundScan
+from nexdenoise.io.formats import FORMATS
+from nexdenoise.options import Options
+
+BY_OPTION = "--series"  # the key of a family that nothing but this option holds together
+_FEWEST_TIMINGS = 3  # in a relaxometry series that was saved as separate scans
+
+
+def with_families(
+    candidates: Sequence[Candidate], options: Options, position: Callable[[Candidate], int]
+) -> list[Candidate]:
+    """The candidates, each family's in the order of its volumes. One that has no relatives gets no family.
+
+    `position` gives a candidate's place among the inputs.
+    """
+    named = grouped(sorted(candidates, key=lambda one: natural_key(one.name)), lambda one: one.family or id(one))
+    found = [one for group in named.values() if len(group) > 1 and not options.each for one in group]
+    alone = [one for group in named.values() if len(group) == 1 or options.each for one in group]
+    alone.sort(key=lambda one: (position(one), _timings(one)))
+
+    def join(groups: Iterable[list[Candidate]], key: object) -> None:
+        for group in [group for group in groups if len(group) > 1]:
+            found.extend(replace(one, family=Family(group[0].name, key)) for one in group)
+            alone[:] = [one for one in alone if one not in group]
+
+    if not options.each:
+        plain = [one for one in alone if all(part.series in (None, SeriesKind.SPIN_LOCK) for part in one.parts)]
+        join(filter(_is_relaxometry, _alike(plain, lambda one: (one.session, _other_settings(one)))), None)
+    if options.series:
+        join(_alike(filter(_is_one_image, alone), lambda one: one.session), BY_OPTION)
+        join(_alike(filter(_is_one_image, alone), lambda one: None), BY_OPTION)  # each in a folder of its own
+    return found + [replace(one, family=None) for one in alone]
+
+
+def _alike(candidates: Iterable[Candidate], key: Callable[[Candidate], object]) -> list[list[Candidate]]:
+    """Groups of one patient, image type and grid that also share `key`."""
+    groups: dict[object, list[list[Candidate]]] = {}
+    for one in candidates:
+        part = one.parts[0]
+        image_type = one.family.key if one.family and FORMATS[part.format].find_scans else None
+        grids = groups.setdefault((key(one), part.patient, part.component, image_type), [])
+        if group := next((group for group in grids if not part.grid.difference(group[0].parts[0].grid)), None):
+            group.append(one)
+        else:
+            grids.append([one])
+    return [group for grids in groups.values() for group in grids]
+
+
+def _timings(candidate: Candidate) -> tuple[tuple[float, str], ...]:
+    return tuple(sortable(rounded(candidate.parts[0].contrast.get(name))) for name in TIMINGS)
+
+
+def _other_settings(candidate: Candidate) -> frozenset[tuple[str, object]]:
+    settings = shared_settings([part.contrast for part in candidate.parts]) | dict(candidate.parts[0].agent)
+    return frozenset((name, rounded(value)) for name, value in settings.items() if name not in TIMINGS)
+
+
+def _is_relaxometry(group: Sequence[Candidate]) -> bool:
+    """Most have a timing of their own, unlike the scans of a cohort whose protocol varies a little."""
+    return len(set(map(_timings, group))) >= max(_FEWEST_TIMINGS, len(group) / 2)
+
+
+def _is_one_image(candidate: Candidate) -> bool:
+    """Whether it is no series in itself, as a 4D file is when --series is given."""
+    return all(part.count == 1 and part.series in (None, SeriesKind.SPIN_LOCK) for part in candidate.parts)
 
 
 def join_families(scans: Sequence[tuple[FoundScan, Family | None]]) -> list[FoundScan]:
-    """Those that cannot be held in one array stay scans of their own."""
+    """One scan for each family. Members that cannot be held in one array stay scans of their own."""
     groups = grouped(
         scans, lambda pair: (pair[1], pair[0].components, pair[0].first[0].patient) if pair[1] else pair[0]
     )
@@ -20,7 +85,7 @@ def join_families(scans: Sequence[tuple[FoundScan, Family | None]]) -> list[Foun
     names.update(family.name.casefold() for (_, family), *others in groups.values() if family and others)
     joined = []
     for group in groups.values():
-        members, family = sorted((scan for scan, _ in group), key=lambda scan: natural_key(scan.name)), group[0][1]
+        members, family = [scan for scan, _ in group], group[0][1]
         if family and _fit_together(members):
             joined.append(_join(members, family.name if names[family.name.casefold()] == 1 else members[0].name))
         else:
@@ -53,10 +118,6 @@ def _join(members: Sequence[FoundScan], name: str) -> FoundScan:
 
 
 def _kind(members: Sequence[FoundScan]) -> SeriesKind:
-    def differ(*names: str) -> bool:
-        settings = [member.first[0].contrast for member in members]
-        return len({tuple(map(one.get, names)) for one in settings}) > 1
-
-    if differ("inv") or len({member.acquisitions[0].inversion_time for member in members}) > 1:
-        return SeriesKind.INVERSION
-    return SeriesKind.ECHO if differ("echo", "echo time") else SeriesKind.OTHER
+    settings = [member.first[0].contrast for member in members]
+    varying = (kind for name, kind in TIMINGS.items() if len({rounded(one.get(name)) for one in settings}) > 1)
+    return first_kind(varying) or SeriesKind.OTHER

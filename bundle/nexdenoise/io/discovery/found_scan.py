@@ -88,20 +88,22 @@ class FoundScan:
     @property
     def description(self) -> str:
         """For example: 2 complex repeats (real + imaginary), 224×224×168 voxels of 0.714×0.714×0.714 mm."""
-        noun = ("volume" if self.options.each or self.kind else "repeat") + "s" * (self.repeat_count > 1)
+        count, first = self.repeat_count, self.first[0]
+        noun = ("volume" if self.options.each or self.kind else "repeat") + "s" * (count > 1)
         values = "complex" if self.is_complex else self.components[0]
-        series = f"{self.kind} series of ".removeprefix(f"{SeriesKind.OTHER} ") if self.kind else ""
-        repeated = (
-            f" in {self.result_volumes} contrasts" if self.kind and self.result_volumes < self.repeat_count else ""
-        )
-        stored = f" ({' + '.join(self.components)})" if self.second else ""
-        caveat = "" if self.first[0].is_oriented else ", orientation and position assumed"
-        if noise := sum(scan.repeat_count for scan in self.noise):
-            caveat += f", with a noise scan of {noise} volume{'s' * (noise > 1)}"
-        return (
-            f"{series}{self.repeat_count} {values} {noun}{stored}{repeated}, "
-            f"{size_text(self.shape)} voxels of {size_text(self.spacing)} mm{caveat}"
-        )
+        text = f"{count} {values} {noun}" + f" ({' + '.join(self.components)})" * bool(self.second)
+        if self.kind:
+            text = f"{self.kind} series of {text}".removeprefix(f"{SeriesKind.OTHER} ")
+            text += f" in {self.result_volumes} contrasts" * (self.result_volumes < count)
+        noise = sum(scan.repeat_count for scan in self.noise)
+        remarks = {
+            f"{size_text(self.shape)} voxels of {size_text(self.spacing)} mm": True,
+            "orientation and position assumed": not first.is_oriented,
+            f"as {len(self.members)} results": 1 < len(self.members) < self.result_volumes,
+            f"marked {first.label}": first.label and not (self.members or self.name.endswith(first.label)),
+            f"with a noise scan of {noise} volume{'s' * (noise > 1)}": noise,
+        }
+        return ", ".join([text, *(remark for remark, applies in remarks.items() if applies)])
 
     @property
     def acquisitions(self) -> tuple[Acquisition, ...]:
@@ -166,7 +168,7 @@ def assemble(candidate: Candidate, options: Options, has_siblings: bool = False)
         if difference := reference.grid.difference(part.grid):
             raise Refusal(
                 f"{part.sources[0]}: not on the grid of {reference.sources[0]} ({difference}). "
-                "Repeats and parts must share one grid: check for missing slices, or denoise them separately."
+                "Repeats and parts must share one grid: check for missing slices, or denoise each on its own."
             )
     if second:
         _check_partners(first, second)
@@ -242,7 +244,7 @@ def _check_one_patient(parts: Sequence[Part]) -> None:
         if part.patient != known[0].patient:
             raise Refusal(
                 f"{part.sources[0]}: from another patient than {known[0].sources[0]}. "
-                "Give their folder instead, to get one result for each."
+                "Give their folder, without --as-repeats, to get one result for each."
             )
 
 

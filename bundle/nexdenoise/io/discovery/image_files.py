@@ -12,9 +12,12 @@ from nexdenoise.io.base.format import Findings, InputFile
 from nexdenoise.io.base.labels import LABELS, holds_labels
 from nexdenoise.io.base.nex_layout import AVERAGE, NexPlace, nex_places
 from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, opaque_key
+from nexdenoise.io.base.vendor_words import names_ge_field_map, vendor_of
 from nexdenoise.io.discovery.image_names import COMPONENT_WORDS, ImageName, family_name, parse_name
 from nexdenoise.io.discovery.sidecar import Sidecar, read_sidecar
+from nexdenoise.io.discovery.stacked_components import select_volumes, split_components
 from nexdenoise.io.formats import image_suffix
+from nexdenoise.io.formats.nifti import NIFTI
 from nexdenoise.io.record import read_record
 from nexdenoise.options import Options
 
@@ -54,7 +57,7 @@ def find_image_scans(files: Sequence[InputFile], options: Options, findings: Fin
     for group in (twin for alike in groups.values() for twin in _split_twins(alike, places)):
         with findings.trying(group[0].path):
             read = (_read(file, names[file], places.get(file.path), options, findings) for file in group)
-            if images := [image for image in read if image]:
+            if images := [image for of_file in read for image in of_file]:
                 scans += [images] if group[0].named or group[0].path in places else _split_runs(images, options)
     for images in _join_series(scans):
         with findings.trying(images[0].file.path):
@@ -78,14 +81,14 @@ def _split_twins(group: list[InputFile], places: dict[Path, NexPlace]) -> list[l
 
 def _read(
     file: InputFile, name: ImageName, place: NexPlace | None, options: Options, findings: Findings
-) -> _Image | None:
+) -> list[_Image]:
     path = file.path
     assert file.format.read_header
     if name.derived and not (
         file.named or file.is_noise or read_record(path)
     ):  # its header may be that of colours or vectors
         findings.leave_unused(path, name.not_acquired or name.derived)
-        return None
+        return []
     part = file.format.read_header(path)
     if part.is_result or read_record(path):
         findings.results.add(path)
@@ -97,17 +100,12 @@ def _read(
         if given:
             raise Refusal(f"{path}: {what}, not the {given} part of an image. Leave it out.")
         findings.leave_unused(path, what)
-        return None
+        return []
     claims = [claim for claim in dict.fromkeys((given, name.component, sidecar.component)) if claim]
     if part.component is Component.COMPLEX:
         claims = [Component.COMPLEX, *([given] if given else [])]
     elif not claims and COMPONENT_WORDS.get(path.parent.name.lower()) is Component.PHASE:
         claims = [Component.PHASE]  # a folder of that name is all that keeps it from passing for a magnitude
-    if len(claims) > 1:
-        raise Refusal(
-            f"{path}: its values, name, sidecar and the options disagree on whether it is {claims[0]} or {claims[1]}. "
-            "Correct the one that is wrong."
-        )
     part = replace(
         sidecar.part,
         component=claims[0] if claims else Component.MAGNITUDE,
@@ -116,14 +114,31 @@ def _read(
         repeat_number=name.run,
         is_noise=file.is_noise or name.is_noise or sidecar.part.is_noise,
     )
+    if not given and path not in findings.results and (parts := _of_ge(part, sidecar, findings)):
+        return [_Image(file, name, sidecar, one) for one in parts]
+    if len(claims) > 1:
+        raise Refusal(
+            f"{path}: its values, name, sidecar and the options disagree on whether it is {claims[0]} or {claims[1]}. "
+            "Correct the one that is wrong."
+        )
     if path not in findings.results and holds_labels(part):
         if file.named:
             raise Refusal(
                 f"{path}: {LABELS}, as its values are whole numbers with no noise. Give the MR image instead."
             )
         findings.leave_unused(path, LABELS)
-        return None
-    return _Image(file, name, sidecar, part)
+        return []
+    return [_Image(file, name, sidecar, part)]
+
+
+def _of_ge(part: Part, sidecar: Sidecar, findings: Findings) -> list[Part]:
+    """The parts of a file in which a converter has stacked the unmarked images of a GE series, if it is one."""
+    sequences = map(sidecar.fields.get, ("PulseSequenceName", "InternalPulseSequenceName"))
+    if part.count == 2 and names_ge_field_map(*sequences):
+        findings.leave_unused(part.sources[0], "its first volume, a field map")
+        return [select_volumes(part, [1], Component.MAGNITUDE)]
+    may_be_ge = vendor_of(sidecar.fields.get("Manufacturer")) in ("ge", "") and part.format == NIFTI.name
+    return split_components(part) if may_be_ge and part.component is not Component.COMPLEX else []
 
 
 def _given_component(file: InputFile, options: Options) -> Component | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from nexdenoise.io.base.bids import VOLUME_FIELDS, acquisition_fields
 from nexdenoise.io.base.series_kinds import SeriesKind
+from nexdenoise.io.base.vendor_words import result_image_type
 from nexdenoise.io.discovery.found_scan import FoundScan
 from nexdenoise.io.formats import FORMATS
 from nexdenoise.scan import first_repeats
@@ -31,6 +32,8 @@ def result_fields(scan: FoundScan) -> dict[str, Any]:
     is_open = stated is None or (FORMATS[scan.format].find_scans and not math.isclose(stated, step or 0, rel_tol=1e-3))
     if step and scan.kind in _OVER_TIME and is_open and "VolumeTiming" not in fields:
         fields |= {"RepetitionTime": step, "RepetitionTimeExcitation": stated}
+    if "ImageType" in fields:  # the component is left out: a complex result has the same sidecar as its magnitude
+        fields["ImageType"] = [word for word in result_image_type(fields["ImageType"]) if word != "M"]
     return acquisition_fields(fields)
 
 

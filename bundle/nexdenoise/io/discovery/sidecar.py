@@ -1,6 +1,7 @@
 """What the JSON, bval and bvec files of BIDS and dcm2niix say about an image."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,14 @@ from nexdenoise.io.base.labels import LABELS
 from nexdenoise.io.base.parts import COMPONENT_LETTERS, LPS_TO_RAS, Component, Grid, Part, opaque_key
 from nexdenoise.io.base.phase import is_one_turn, units_named
 from nexdenoise.io.base.series_kinds import SeriesKind, first_kind, marked_kind
-from nexdenoise.io.base.vendor_words import USUAL_PHASE_UNITS, map_kind, map_with_units, names_uniform_image, vendor_of
+from nexdenoise.io.base.vendor_words import (
+    USUAL_PHASE_UNITS,
+    map_kind,
+    map_with_units,
+    names_uniform_image,
+    spin_lock_time,
+    vendor_of,
+)
 from nexdenoise.io.discovery.sidecar_files import SIDECAR_SUFFIXES, read_fields, read_table, sidecars_of
 from nexdenoise.scan import Acquisition
 
@@ -38,6 +46,7 @@ class Sidecar:
     part: Part  # as it was given, with what the sidecars add
     component: Component | None
     not_acquired: str | None  # what the image is, if it is no part of an acquired one
+    fields: Mapping[str, Any]  # of its JSON files
     series: int | None
     acquisition: tuple[str, str] | None  # time and protocol, which the series of one acquisition share
 
@@ -61,6 +70,8 @@ def read_sidecar(image: InputFile, part: Part, named_component: Component | None
         settings: dict[str, list[Any]] = {
             name: _numbers(path, key, fields[key]) for key, name in _CONTRAST.items() if key in fields
         }
+        if (locked := spin_lock_time(fields.get("SeriesDescription"))) is not None:
+            settings.setdefault("spin-lock time", [locked])
         for name, table in (("b-value", b_values), ("diffusion direction", directions)):
             if table.size:
                 settings[name] = [tuple(row) if row[1:] else row[0] for row in table.round(2).tolist()]
@@ -80,7 +91,7 @@ def read_sidecar(image: InputFile, part: Part, named_component: Component | None
             contrast={name: values[0] for name, values in settings.items() if values and name not in varying},
             listed=tuple(dict(zip(listed, values, strict=True)) for values in zip(*listed.values(), strict=True)),
             series=kind,
-            fields=partial(dict, acquisition_fields(fields)),
+            fields=partial(dict, acquisition_fields(fields | {"ImageType": words})),
             patient=opaque_key(*identity) if identity else None,
             stated_units=part.stated_units or units_named(fields.get("Units")),
             usual_units=USUAL_PHASE_UNITS.get(vendor_of(fields.get("Manufacturer", "")), ()),
@@ -94,6 +105,7 @@ def read_sidecar(image: InputFile, part: Part, named_component: Component | None
             described,
             component,
             _not_acquired(fields, words, Component.PHASE in (component, named_component)),
+            fields,
             int(fields["SeriesNumber"]) if "SeriesNumber" in fields else None,
             (str(fields["AcquisitionTime"]).partition(".")[0], str(fields.get("ProtocolName"))) if timed else None,
         )

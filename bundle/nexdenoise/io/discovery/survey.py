@@ -4,7 +4,9 @@ import glob
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from nexdenoise.errors import Refusal
@@ -13,7 +15,7 @@ from nexdenoise.io.base.format import Findings, InputFile, PassedOver, Refused
 from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, natural_key, opaque_key
 from nexdenoise.io.base.phase import PHASE_UNITS
 from nexdenoise.io.discovery.datasets import with_bids_places
-from nexdenoise.io.discovery.families import join_families
+from nexdenoise.io.discovery.families import BY_OPTION, join_families, with_families
 from nexdenoise.io.discovery.found_scan import FoundScan, assemble, noise_options
 from nexdenoise.io.discovery.image_files import find_image_scans
 from nexdenoise.io.discovery.noise_scans import attach_noise_scans, given_noise_paths, noise_files_beside
@@ -35,6 +37,7 @@ class Survey:
     unused_images: list[PassedOver]  # the MR images among passed_over, such as a velocity map
     refused: list[Refused]
     files: list[Path]  # every file seen, but for earlier results that are no input
+    options: Options
 
     def require_scans(self) -> None:
         """Refuse inputs in which there is no scan at all, sound or broken."""
@@ -65,8 +68,22 @@ class Survey:
     def only_scan(self, remedy: str) -> FoundScan:
         if len(self._sound_scans()) > 1:
             names = ", ".join(scan.name for scan in self.scans[:3]) + ", …" * (len(self.scans) > 3)
-            raise Refusal(f"{self.inputs[0]}: {len(self.scans)} scans were found ({names}). {remedy}")
+            raise Refusal(
+                f"{self.inputs[0]}: {len(self.scans)} scans were found ({names}). {remedy}{self._how_to_join()}"
+            )
         return self.scans[0]
+
+    def _how_to_join(self) -> str:
+        """Name each option that would make one scan of the inputs. It is tried, so that the advice works."""
+        advice = ""
+        for option, what in (("as_repeats", "repeats of one image"), ("series", "one series")):
+            with suppress(Refusal):
+                if len({scan.shape for scan in self.scans}) == 1:
+                    survey = find_scans(self.inputs, replace(self.options, **{option: True}))  # type: ignore[arg-type]
+                    (scan, *others) = survey._sound_scans()
+                    if not others and (scan.kind or not self.scans[0].kind):  # time points must not be averaged
+                        advice += f" If they are {what}, give --{option.replace('_', '-')}."
+        return advice
 
 
 def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Survey:
@@ -104,7 +121,7 @@ def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Su
         *(file.path for file in files if file.path not in results),
         *reserved,
     ]
-    return Survey(paths, scans, findings.passed_over, unused, findings.refused, others)
+    return Survey(paths, scans, findings.passed_over, unused, findings.refused, others, options)
 
 
 def read_scan(paths: Path | Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Scan:
@@ -155,15 +172,19 @@ def _reserved_files(options: Options, inputs: Sequence[Path]) -> set[Path]:
 def _assemble_all(
     candidates: list[Candidate], inputs: Sequence[Path], options: Options, findings: Findings
 ) -> list[FoundScan]:
-    sizes = Counter(candidate.family for candidate in candidates if candidate.family and not options.each)
     scans, families = [], []
-    for candidate in candidates:
-        family = candidate.family if candidate.family and sizes[candidate.family] > 1 else None
+    for candidate in with_families(candidates, options, partial(_position, inputs)):
+        family = candidate.family
         with findings.trying(candidate.parts[0].sources[0]):
-            scan = assemble(candidate, options, has_siblings=family is not None)
-            scans.append(scan)
-            families.append(family and family._replace(name=_safe(family.name) or scan.name))
+            scans.append(assemble(candidate, options, has_siblings=family is not None and family.key != BY_OPTION))
+            families.append(family and family._replace(name=_safe(family.name) or scans[-1].name))
     return join_families(list(zip(with_bids_places(scans, inputs), families, strict=True)))
+
+
+def _position(inputs: Sequence[Path], candidate: Candidate) -> int:
+    """The index of the input that is, or holds, the candidate's first file."""
+    source = candidate.parts[0].sources[0]
+    return next((inputs.index(path) for path in (source, *source.parents) if path in inputs), 0)
 
 
 def _entry_points(paths: Sequence[Path]) -> tuple[Path, ...]:
@@ -209,24 +230,20 @@ def _join_repeats(
     candidates: list[Candidate], inputs: tuple[Path, ...], options: Options, findings: Findings
 ) -> list[Candidate]:
     """Join what the user gave as repeats: with --as-repeats everything, else whole images that were named."""
-    position = {path: index for index, path in enumerate(inputs)}
+    named = set(inputs)
 
     def is_repeat(candidate: Candidate) -> bool:
         part = candidate.parts[0]
         is_whole_image = not FORMATS[part.format].is_series or len(part.sources) == 1
         is_echo = candidate.family and FORMATS[part.format].read_header
         is_series = part.series and len(candidate.parts) > 1 and not (options.each or options.series)
-        return options.as_repeats or (part.sources[0] in position and is_whole_image and not (is_echo or is_series))
-
-    def order(candidate: Candidate) -> tuple[int, str]:
-        source = candidate.parts[0].sources[0]
-        given = next((position[path] for path in (source, *source.parents) if path in position), 0)
-        return given, natural_key(candidate.name)
+        return options.as_repeats or (part.sources[0] in named and is_whole_image and not (is_echo or is_series))
 
     separate = [candidate for candidate in candidates if not is_repeat(candidate)]
-    if any(options.as_repeats or path in position for path, _ in findings.refused):
+    if any(options.as_repeats or path in named for path, _ in findings.refused):
         return separate  # one of the repeats is broken, and the others alone are not what was asked for
-    for group in grouped(sorted(filter(is_repeat, candidates), key=order), lambda repeat: repeat.variant).values():
+    repeats = sorted(filter(is_repeat, candidates), key=lambda one: (_position(inputs, one), natural_key(one.name)))
+    for group in grouped(repeats, lambda repeat: repeat.variant).values():
         parts = tuple(part for candidate in group for part in candidate.parts)
         noise = tuple({one.parts: one for candidate in group for one in candidate.noise}.values())
         separate.append(replace(group[0], parts=parts, noise=noise))

@@ -154,7 +154,7 @@ class Destinations(Output):
 
     def remarks(self, scan: FoundScan) -> list[str]:
         """What users must be told about a new result's files."""
-        remarks = []
+        remarks = [part.remark for part in scan.first if part.remark]
         if FORMATS[scan.format].is_series and _needs_sidecar(scan) and not self.is_one_file and not self.format:
             remarks.append(
                 "written as NIfTI, as derived DICOM cannot hold all that the analysis of such a series needs. "

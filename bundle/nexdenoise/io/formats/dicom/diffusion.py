@@ -21,10 +21,13 @@ class Weighting(NamedTuple):
     b_value: float | None = None
     stated: Vector | None = None  # the direction, in the vendor's own axes
     direction: Vector | None = None  # in LPS, where that can be told
+    is_from_matrix: bool = False  # a b-matrix gives the direction without its sign
 
 
 def weighting(attributes: Attributes) -> Weighting:
-    b_value = _b_value(attributes)
+    b_value, matrix = _b_value(attributes), _b_matrix(attributes)
+    if b_value is None and matrix is not None:
+        b_value = float(round(np.trace(matrix)))
     if b_value is None and attributes.text("SequenceName").lstrip("*").startswith("ep_b"):
         header = siemens_image_header(attributes)  # older Siemens files say it only here
         stated = _vector(header.get("DiffusionGradientDirection", []))
@@ -42,7 +45,24 @@ def weighting(attributes: Attributes) -> Weighting:
         or _vector(as_list(siemens(attributes, 0x0019100E, "FD")))
         or _vector([philips(attributes, tag, "FL") for tag in (0x200510B0, 0x200510B1, 0x200510B2)])
     )
+    if stated is None and matrix is not None and (axis := _main_axis(matrix)):
+        return Weighting(b_value, axis, axis, is_from_matrix=True)
     return Weighting(b_value, stated, stated)
+
+
+def _b_matrix(attributes: Attributes) -> np.ndarray | None:
+    """(3, 3), in s/mm² on the patient's axes."""
+    item = (attributes.get("DiffusionBMatrixSequence") or [{}])[0]
+    standard = [item.get(f"DiffusionBValue{axes}") for axes in ("XX", "XY", "XZ", "YY", "YZ", "ZZ")]
+    six = as_list(siemens(attributes, 0x00191027, "FD")) if None in standard else standard
+    return np.array(six, float)[[0, 1, 2, 1, 3, 4, 2, 4, 5]].reshape(3, 3) if len(six) == 6 else None
+
+
+def _main_axis(matrix: np.ndarray) -> Vector | None:
+    """The eigenvector that holds nearly all of the weighting. Trace images and planar encoding have none."""
+    weights, axes = np.linalg.eigh(matrix)
+    axis = axes[:, -1] * np.sign(axes[np.abs(axes[:, -1]) > 0.1, -1][0])
+    return tuple(axis.tolist()) if weights[-1] > 0.8 * np.abs(weights).sum() else None
 
 
 def _b_value(attributes: Attributes) -> float | None:

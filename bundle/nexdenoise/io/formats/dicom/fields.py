@@ -37,6 +37,8 @@ def series_fields(
             "ManufacturersModelName": attributes.text("ManufacturerModelName"),
             "ScanningSequence": "\\".join(vendors.scanning_sequence(attributes)),
             "RepetitionTime": positive(attributes.number("RepetitionTime"), 1e-3),
+            "ImageType": list(first.image_type),
+            "SpinLockTime": first.contrast.get("spin-lock time"),
             "PartialFourier": first.parameters.partial_fourier,
         }
         fields |= _acceleration(attributes) | _phase_encoding(attributes, first)

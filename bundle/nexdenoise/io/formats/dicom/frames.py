@@ -9,12 +9,12 @@ import numpy as np
 from pydicom import Dataset
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.acquisition import AGENT_KEYS, contrast_agent, positive
+from nexdenoise.io.base.acquisition import AGENT_KEYS, contrast_agent, positive, whole
 from nexdenoise.io.base.guards import check_size, damaged
 from nexdenoise.io.base.nex_layout import NexPlace
 from nexdenoise.io.base.parts import Component, opaque_key
 from nexdenoise.io.base.series_kinds import SeriesKind
-from nexdenoise.io.base.vendor_words import names_uniform_image
+from nexdenoise.io.base.vendor_words import names_ge_field_map, names_uniform_image
 from nexdenoise.io.formats.dicom import epi, vendors
 from nexdenoise.io.formats.dicom.attributes import Attributes
 from nexdenoise.io.formats.dicom.diffusion import weighting
@@ -23,6 +23,8 @@ from nexdenoise.io.formats.dicom.pixels import Pixels, locate_pixels
 from nexdenoise.io.formats.dicom.private import ge
 from nexdenoise.io.formats.dicom.tiles import Tile, grid_slices, grid_tiles, mosaic_tiles
 from nexdenoise.scan import Acquisition
+
+_UNSIGNED = "its diffusion directions come from b-matrices, so their signs are unknown. Tensor fits do not need them."
 
 
 class DicomSeries(NamedTuple):
@@ -52,7 +54,7 @@ class Frame:
     scaling: vendors.Scaling
     displayed_scale: tuple[float, float]  # slope and intercept
     contrast: dict[str, Any]
-    flavour: tuple[str, ...]
+    image_type: tuple[str, ...]
     kind: SeriesKind | None  # of series, if it has several volumes
     is_mirrored: bool  # stored with its rows in reverse
     repeat: tuple[int, int]  # NEX folder and temporal position; zero where there is none
@@ -64,6 +66,11 @@ class Frame:
     is_noise: bool  # acquired with no excitation
     agent: dict[str, str]
     parameters: Acquisition
+    is_ge_field_map: bool  # one of the two images of GE's B0 mapping
+    ge_echoes: tuple[int, int]  # GE's count of EPI echoes, and the frame's place in the order of acquisition
+    remark: str | None  # what users must be told about its result
+    label: str = ""  # which image of its series it is, if that gives several results: WATER, e2
+    result_number: int = 0  # among those results
 
     @property
     def path(self) -> Path:
@@ -136,6 +143,7 @@ def _frame(
     temporal = attributes.number("TemporalPositionIndex", "TemporalPositionIdentifier")
     diffusion, agent = weighting(attributes), _agent(attributes)
     kind = series_kind(attributes, diffusion, bool(agent))
+    echoes = ge(attributes, 0x001910A9, "DS") if kind is SeriesKind.FMRI else None
     return Frame(
         series=series,
         series_number=int(attributes.number("SeriesNumber") or 0),
@@ -155,7 +163,7 @@ def _frame(
         scaling=scaling,
         displayed_scale=vendors.displayed_scale(attributes),
         contrast=vendors.contrast(attributes, diffusion),
-        flavour=vendors.flavour(attributes),
+        image_type=vendors.type_words(attributes),
         kind=kind,
         is_mirrored=epi.is_stored_mirrored(attributes),
         repeat=((place and place.repeat) or 0, int(temporal or 0)),
@@ -167,6 +175,9 @@ def _frame(
         is_noise="NOISE" in vendors.image_type(attributes),
         agent=agent,
         parameters=parameters(attributes, diffusion, kind),
+        is_ge_field_map=names_ge_field_map(ge(attributes, 0x0019109C, "LO"), ge(attributes, 0x0019109E, "LO")),
+        ge_echoes=(whole(echoes) or 1, whole(ge(attributes, 0x001910A2, "SL")) or 0),
+        remark=_UNSIGNED if diffusion.is_from_matrix else None,
     )
 
 
@@ -182,21 +193,21 @@ def _slice_time(attributes: Attributes) -> float:
     return _seconds(attributes)
 
 
-def _slices(whole: Frame, attributes: Attributes, grid: list[Attributes]) -> list[Frame]:
+def _slices(frame: Frame, attributes: Attributes, grid: list[Attributes]) -> list[Frame]:
     """The stored frame itself, or its tiles."""
 
     def cut(tile: Tile, **own: Any) -> Frame:
-        return replace(whole, tile=tile.corner, shape=tile.shape, position=tile.position, planned_slices=None, **own)
+        return replace(frame, tile=tile.corner, shape=tile.shape, position=tile.position, planned_slices=None, **own)
 
     if grid:
         times = [_seconds(one) for one in grid]
-        acquisition = (whole.acquisition[0], min(times))
-        tiles = grid_tiles(whole.path, whole.shape, grid)
+        acquisition = (frame.acquisition[0], min(times))
+        tiles = grid_tiles(frame.path, frame.shape, grid)
         return [cut(tile, acquisition=acquisition, slice_time=time) for tile, time in zip(tiles, times, strict=True)]
     if "MOSAIC" in attributes.words("ImageType"):
-        sheet, axes = Tile(whole.tile, whole.shape, whole.position), whole.orientation * whole.spacing[::-1, None]
-        return list(map(cut, mosaic_tiles(whole.path, attributes, sheet, axes, whole.slice_spacing or whole.thickness)))
-    return [whole]
+        sheet, axes = Tile(frame.tile, frame.shape, frame.position), frame.orientation * frame.spacing[::-1, None]
+        return list(map(cut, mosaic_tiles(frame.path, attributes, sheet, axes, frame.slice_spacing or frame.thickness)))
+    return [frame]
 
 
 def _agent(attributes: Attributes) -> dict[str, str]:

@@ -17,6 +17,7 @@ from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped
 from nexdenoise.io.base.series_kinds import first_kind
 from nexdenoise.io.formats.dicom.attributes import as_list
 from nexdenoise.io.formats.dicom.frames import DicomSeries, Frame, read_frames, series_of
+from nexdenoise.io.formats.dicom.ge_series import field_map_frames, with_echo_numbers
 from nexdenoise.io.formats.dicom.stacks import (
     Stack,
     are_separate_stacks,
@@ -25,6 +26,7 @@ from nexdenoise.io.formats.dicom.stacks import (
     by_weighting,
     is_localizer,
     join_parts,
+    label_results,
     shared_type,
 )
 from nexdenoise.io.formats.dicom.strays import copies, planning_images
@@ -70,14 +72,15 @@ def find_dicom_scans(files: Sequence[InputFile], options: Options, findings: Fin
     for frames in pool.frames.values():
         with findings.trying(frames[0].path):
             for alike in grouped(frames, lambda frame: frame.is_noise).values():
-                stacks += _stacks(_without_strays(alike, findings), options, pool, findings)
+                if images := _without_strays(alike, findings):
+                    stacks += _stacks(with_echo_numbers(images), options, pool, findings)
     for stack in join_parts(stacks):
         keys: set[DicomSeries | Path] = {frame.series for frame in stack.frames}
         keys |= {places[frame.path].root for frame in stack.frames if frame.path in places}
         if not keys & (pool.broken.keys() | doubtful):
             with findings.trying(stack.frames[0].path):
                 candidate = _candidate(stack, places.get(stack.frames[0].path), options)
-                if "ORIGINAL" not in stack.frames[0].flavour and holds_labels(candidate.parts[0]):
+                if "ORIGINAL" not in stack.frames[0].image_type and holds_labels(candidate.parts[0]):
                     findings.leave_unused(stack.frames[0].path, LABELS)
                 else:
                     findings.candidates.append(candidate)
@@ -148,6 +151,7 @@ def _without_strays(frames: list[Frame], findings: Findings) -> list[Frame]:
     for find, what in (
         (copies, "a second copy of {} slice(s)"),
         (planning_images, "{} planning image(s) off the stack"),
+        (field_map_frames, "a field map, {} slice(s)"),
     ):
         if strays := find(frames):
             findings.leave_unused(strays[0].path, what.format(len(strays)))
@@ -178,6 +182,7 @@ def _stacks(frames: list[Frame], options: Options, pool: _Pool, findings: Findin
     for number, group in enumerate(groups, 1):
         for contrast, of_contrast in ({"": group} if options.each else by_result(group)).items():
             stacks.append(Stack(of_contrast, f"stack{number}" * (len(groups) > 1), contrast))
+    label_results(stacks)
     return stacks
 
 
@@ -190,8 +195,7 @@ def _candidate(stack: Stack, place: NexPlace | None, options: Options) -> Candid
     name = f"s{first.series_number}_{opaque_key(first.series, place and place.root.resolve().name)}"
     parts = tuple(part for _, part in sorted(volumes, key=lambda volume: volume[0]))
     family = Family(f"{name}_{stack.orientation}".rstrip("_"), shared_type(frames))
-    variant = f"{stack.orientation}_{stack.contrast}".strip("_")
-    return Candidate(name, first.series.subject, parts, variant, family, first.series.study)
+    return Candidate(name, first.series.subject, parts, stack.name, family, first.series.study)
 
 
 def _volumes(frames: list[Frame], options: Options) -> list[tuple[_Order, Part]]:

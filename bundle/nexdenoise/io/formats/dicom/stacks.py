@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,10 @@ class Stack:
     frames: list[Frame]
     orientation: str  # names it among the stacks of a series that has several
     contrast: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.orientation}_{self.contrast}".strip("_")
 
     @property
     def components(self) -> set[Component]:
@@ -110,9 +114,23 @@ def by_weighting(frames: Sequence[Frame]) -> list[list[Frame]]:
     return list(grouped(frames, lambda frame: tuple(map(frame.contrast.get, WEIGHTINGS))).values())
 
 
+def label_results(stacks: Sequence[Stack]) -> None:
+    """Say in each frame which result of its series it goes to, so that no two of them look alike."""
+    shared = set.intersection(*(set(stack.frames[0].image_type) for stack in stacks))
+    for number, stack in enumerate(stacks):
+        label = " ".join(word for word in stack.frames[0].image_type if word not in shared) or stack.name
+        has_real_image = stack.components == {Component.MAGNITUDE, Component.REAL}
+        stack.frames = [
+            replace(frame, label=f"{label} real".strip(), result_number=number + len(stacks))
+            if has_real_image and frame.component is Component.REAL
+            else replace(frame, label=label, result_number=number)
+            for frame in stack.frames
+        ]
+
+
 def shared_type(frames: Sequence[Frame]) -> tuple[object, ...]:
     """Equal for echoes. Not for images that are calculated from each other, as Dixon's are, and so share noise."""
-    return frames[0].is_mirrored, *(word for word in frames[0].flavour if not re.fullmatch(r"ECHO|(TE)?\d+", word))
+    return frames[0].is_mirrored, *(word for word in frames[0].image_type if not re.fullmatch(r"ECHO|(TE)?\d+", word))
 
 
 def join_parts(stacks: list[Stack]) -> list[Stack]:
@@ -130,7 +148,7 @@ def join_parts(stacks: list[Stack]) -> list[Stack]:
 
 
 def _settings(frame: Frame) -> dict[str, Any]:
-    return frame.contrast | {"image type": frame.flavour, "polarity": int(frame.is_mirrored)}
+    return frame.contrast | {"image type": frame.image_type, "polarity": int(frame.is_mirrored)}
 
 
 def _parallel(one: Frame, other: Frame) -> bool:

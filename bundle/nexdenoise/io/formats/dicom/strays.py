@@ -37,7 +37,7 @@ def copies(frames: Sequence[Frame]) -> list[Frame]:
 
 def _slot(frame: Frame) -> tuple[object, ...]:
     place = (*frame.position.round(2), *frame.orientation.round(3).ravel(), *frame.spacing.round(3), frame.shape)
-    image = (frame.component, frame.flavour, frame.scaling, *frame.contrast.items())
+    image = (frame.component, frame.image_type, frame.scaling, *frame.contrast.items())
     return place, image, frame.repeat, frame.acquisition
 
 
@@ -79,7 +79,7 @@ def _alignment(one: Frame, other: Frame) -> float:
 
 
 def _layout(frame: Frame) -> tuple[object, ...]:
-    return frame.shape, *frame.spacing.round(2), frame.flavour, *map(frame.contrast.get, ("echo time", "sequence"))
+    return frame.shape, *frame.spacing.round(2), frame.image_type, *map(frame.contrast.get, ("echo time", "sequence"))
 
 
 def _may_belong(frame: Frame, slices: list[Frame]) -> bool:

@@ -1,7 +1,6 @@
 """What a frame shows and how its values are scaled, by each vendor's conventions."""
 
 import math
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,7 @@ from nexdenoise.io.base.acquisition import rounded
 from nexdenoise.io.base.format import PROGRAM
 from nexdenoise.io.base.parts import COMPONENT_LETTERS, Component
 from nexdenoise.io.base.phase import is_one_turn, units_named
-from nexdenoise.io.base.vendor_words import map_kind, map_with_units
+from nexdenoise.io.base.vendor_words import STORAGE_WORD, map_kind, map_with_units, spin_lock_time
 from nexdenoise.io.formats.dicom.attributes import Attributes, as_list
 from nexdenoise.io.formats.dicom.diffusion import Weighting
 from nexdenoise.io.formats.dicom.private import ge, philips, siemens, siemens_setting
@@ -17,9 +16,6 @@ from nexdenoise.io.formats.dicom.private import ge, philips, siemens, siemens_se
 _GE_COMPONENTS = {0: Component.MAGNITUDE, 1: Component.PHASE, 2: Component.REAL, 3: Component.IMAGINARY}
 _PHILIPS_MAGNITUDES = {"W", "F", "IP", "OP", "SW_M"}  # Dixon and susceptibility-weighted images
 _PHILIPS_COMPONENTS = COMPONENT_LETTERS | {"CR": Component.REAL}  # corrected for the phase, in inversion recovery
-_COMPONENT_WORD = re.compile(
-    r"[MRIP](_.*)?|PHASE[ _]MAP|MAGNITUDE|PHASE|REAL|IMAGINARY|NONE|NORM|FILTERED|MOSAIC|VFRAME"
-)
 
 
 @dataclass(frozen=True)
@@ -73,8 +69,6 @@ def not_acquired(attributes: Attributes, is_phase: bool) -> str | None:
         return "a velocity map"
     if "gre_field_mapping" in siemens_setting(attributes, "tSequenceFileName"):
         return "a phase difference between echoes"
-    if "b0map" in str(ge(attributes, 0x0019109C, "LO")).lower():
-        return "a field map"
     scale = scaling(attributes, is_phase)
     is_philips = scale.is_philips_precise or attributes.vendor == "philips"
     if is_philips and scale.intercept and not is_one_turn(scale.intercept, -scale.intercept):
@@ -115,6 +109,7 @@ def contrast(attributes: Attributes, weighting: Weighting) -> dict[str, Any]:
         "echo": attributes.number("EchoNumbers"),
         "repetition time": attributes.number("RepetitionTime"),
         "inversion time": attributes.number("InversionTimes", "InversionTime"),
+        "spin-lock time": spin_lock_time(attributes.text("SeriesDescription")),
         "flip angle": attributes.number("FlipAngle"),
         "b-value": weighting.b_value,
         "diffusion direction": weighting.stated and tuple(round(value, 3) + 0 for value in weighting.stated),
@@ -125,10 +120,10 @@ def contrast(attributes: Attributes, weighting: Weighting) -> dict[str, Any]:
     return {name: rounded(value) for name, value in settings.items() if value is not None}
 
 
-def flavour(attributes: Attributes) -> tuple[str, ...]:
-    """The image type without what only tells components apart. Dixon's water and fat differ in this alone."""
+def type_words(attributes: Attributes) -> tuple[str, ...]:
+    """The image type without the words that name a component. Dixon's water and fat differ in this alone."""
     words = {*image_type(attributes), _philips_type(attributes)}
-    return tuple(sorted(word for word in words if word and not _COMPONENT_WORD.fullmatch(word)))
+    return tuple(sorted(word for word in words if word and not STORAGE_WORD.fullmatch(word)))
 
 
 def labelling(attributes: Attributes) -> str | None:

@@ -119,6 +119,8 @@ def _part(frames: Sequence[Frame], volume_count: int) -> Part:
         usual_units=USUAL_PHASE_UNITS.get(first.vendor, ()),
         is_uniform=first.is_uniform,
         is_noise=first.is_noise,
+        label=first.label,
+        remark=first.remark,
         agent=first.agent,
         acquisitions=(parameters,),
     )

@@ -19,6 +19,7 @@ from nexdenoise.io.base.format import PROGRAM
 from nexdenoise.io.base.guards import reading
 from nexdenoise.io.base.parts import LPS_TO_RAS, Component
 from nexdenoise.io.base.series_kinds import SeriesKind
+from nexdenoise.io.base.vendor_words import result_image_type
 from nexdenoise.io.formats.dicom import vendors
 from nexdenoise.io.formats.dicom.attributes import Attributes, header_reader
 from nexdenoise.io.formats.dicom.epi_notes import add_epi_notes
@@ -58,7 +59,9 @@ def write_series(scan: Scan, image: np.ndarray, folder: Path, provenance: Mappin
         raise Refusal(f"{scan.sources[0]}: the result has NaNs, which DICOM cannot hold. Give --format nifti.")
     slices = [plane for volume in volumes for plane in np.moveaxis(volume, 2, 0)]
     storage = Storage(slices, [frame for frames in sources for frame in frames])
-    shared = _series_attributes(provenance, sources[0][0].component is Component.REAL and not scan.is_complex)
+    shared, first = _series_attributes(provenance), sources[0][0]
+    shared.SeriesNumber = (first.series_number + _SERIES_NUMBER_OFFSET * (first.result_number + 1)) % 2**31
+    label = first.label if all(frames[0].label == first.label for frames in sources) else ""
     read_header = header_reader()
     folder.mkdir()
     for number, (volume, frames) in enumerate(zip(volumes, sources, strict=True)):
@@ -67,26 +70,27 @@ def write_series(scan: Scan, image: np.ndarray, folder: Path, provenance: Mappin
         for z, frame in enumerate(frames):
             with reading(frame.path, "DICOM"):
                 source = Attributes(read_header(frame.path), frame.index)
-                dataset = _from_source(source, frame)
+                dataset = _from_source(source, frame, label)
                 _describe_sequence(dataset, source, scan.acquisitions[number])
                 _describe_time(dataset, source, frame, slice_times[z] if image.ndim == 4 else 0)
                 if is_epi(source) or scan.acquisitions[number].b_value:
                     add_epi_notes(dataset, source, fields)
             dataset.update(shared)
             dataset.InstanceNumber = number * len(frames) + z + 1
-            dataset.SeriesNumber = (sources[0][0].series_number + _SERIES_NUMBER_OFFSET) % 2**31
+            dataset.ImageType = result_image_type(
+                frame.image_type, frame.component is Component.REAL and not scan.is_complex
+            )
             if image.ndim == 4:
                 dataset.TemporalPositionIdentifier, dataset.NumberOfTemporalPositions = number + 1, len(volumes)
             storage.store(dataset, volume[:, :, z], frame)
             _save(dataset, folder / f"{dataset.InstanceNumber:06}.dcm")
 
 
-def _series_attributes(provenance: Mapping[str, Any], is_real: bool) -> Dataset:
+def _series_attributes(provenance: Mapping[str, Any]) -> Dataset:
     series, now = Dataset(), datetime.datetime.now()
     series.SOPClassUID = MRImageStorage
     series.Modality = "MR"
     series.SeriesInstanceUID = generate_uid(None)
-    series.ImageType = ["DERIVED", "SECONDARY", "OTHER", "R" if is_real else "M", "DENOISED"]
     series.SoftwareVersions = f"{PROGRAM} {provenance.get('version', '')}".strip()
     series.DerivationDescription = f"Denoised by {PROGRAM}, for research only. {json.dumps(provenance)}"[:1024]
     series.SeriesDate = series.ContentDate = now.strftime("%Y%m%d")
@@ -96,7 +100,7 @@ def _series_attributes(provenance: Mapping[str, Any], is_real: bool) -> Dataset:
     return series
 
 
-def _from_source(source: Attributes, frame: Frame) -> Dataset:
+def _from_source(source: Attributes, frame: Frame, label: str) -> Dataset:
     dataset = Dataset()
     for keyword in _ALWAYS_PRESENT.split():
         setattr(dataset, keyword, None)
@@ -106,7 +110,10 @@ def _from_source(source: Attributes, frame: Frame) -> Dataset:
         dataset.add(deepcopy(element))
     dataset.remove_private_tags()
     dataset.SOPInstanceUID = generate_uid(None)
-    dataset.SeriesDescription = f"{source.text('SeriesDescription')[:55]} denoised".strip()
+    ending = f" {label[:24]} denoised" if label else " denoised"
+    dataset.SeriesDescription = (source.text("SeriesDescription")[: 64 - len(ending)] + ending).strip()
+    if frame.ge_echoes[0] > 1 and frame.parameters.echo_time is None:
+        dataset.EchoTime, dataset.EchoNumbers = None, frame.contrast.get("echo")
     dataset.Rows, dataset.Columns = frame.shape
     dataset.ImagePositionPatient = [decimal(value) for value in frame.position]
     dataset.ImageOrientationPatient = [decimal(value) for value in frame.orientation.ravel()]
