@@ -44,7 +44,7 @@ def test_weights_give_about_their_recorded_image():
     ("name", "scans", "options", "steps"),
     [("default", EARLIER / "subjects", DEFAULT_RUN, (5, 8)), ("real_repeats", FROZEN / "repeats", {}, (1, 2))],
 )
-def test_a_checkpoint_resumes_where_it_stopped(tmp_path, name, scans, options, steps):
+def test_a_checkpoint_resumes_where_it_stopped(tmp_path, caplog, name, scans, options, steps):
     stored = torch.load(shutil.copy(FROZEN / f"{name}_checkpoint.pt", tmp_path / "checkpoint.pt"))
     places = {"dataset_dir": str(scans), "output_dir": str(tmp_path), "device": "$torch.device('cpu')"}
     flow = workflow("train", f"train_{name}", **RUN | places | options)
@@ -62,3 +62,11 @@ def test_a_checkpoint_resumes_where_it_stopped(tmp_path, name, scans, options, s
 
     flow.run()
     assert (starts[0], trainer.state.iteration) == steps
+    assert ("no longer trains its noise estimator" in caplog.text) == (name == "default")
+
+
+def test_a_best_score_on_the_releases_validation_patches_does_not_keep_later_weights_from_being_saved(tmp_path):
+    torch.save(torch.load(FROZEN / "default_checkpoint.pt") | {"best_score": 99.0}, tmp_path / "checkpoint.pt")
+    places = {"dataset_dir": str(EARLIER / "subjects"), "output_dir": str(tmp_path), "device": "cpu"}
+    workflow("train", "train_default", **RUN | places | DEFAULT_RUN, teacher="", validation_shapes=[[16] * 3]).run()
+    assert (tmp_path / "model.pt").is_file()

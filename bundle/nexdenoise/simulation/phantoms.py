@@ -1,4 +1,4 @@
-"""Generated noise-free volumes, scaled to about 1, and other images of the same anatomy."""
+"""Generated noise-free (x, y, z) volumes, scaled to about 1, and other contrasts of a given anatomy."""
 
 import math
 from collections.abc import Sequence
@@ -89,7 +89,7 @@ def add_small_features(clean: Tensor, contrast: float) -> Tensor:
 
 
 def without_own_noise(magnitude: Tensor) -> Tensor:
-    """Blur away a real scan's noise and empty its air, then give it sharp edges and a fine texture again."""
+    """Blur away a real scan's noise and zero its background, then restore sharp edges and a fine texture."""
     smooth, steps = (blur(magnitude, uniform(0.6, 1.1)) - uniform(0.02, 0.1)).clamp_min(0), uniform(10, 40)
     for _ in range(int(uniform(0, 4))):
         smooth = smooth - torch.sin(steps * smooth) / steps
@@ -105,7 +105,7 @@ def signed_view(magnitude: Tensor) -> Tensor:
         return torch.zeros_like(magnitude)
     smooth = blur(magnitude, uniform(0.3, 0.8))  # the steps below would amplify the scan's own noise
     view = magnitude * torch.cos(uniform(1.5, 7) * smooth + uniform(0, 2 * math.pi))  # each tissue has its own value
-    if chance(0.2):  # what is left of a phase once its smooth part is out
+    if chance(0.2):  # a high-pass filtered phase
         view = 2 * (view - blur(view, uniform(1.5, 5)))
     elif chance(0.25):  # motion
         view = sum((uniform(-2, 2) * _backward_difference(smooth, axis) for axis in range(3)), torch.zeros(()))

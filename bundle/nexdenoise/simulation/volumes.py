@@ -1,4 +1,4 @@
-"""Steps on the whole volumes of training and evaluation. Under each key is a (repeat, x, y, z) tensor."""
+"""Transforms of the whole volumes of training and evaluation. Under each key is a (repeat, x, y, z) tensor."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -37,7 +37,7 @@ class LoadAlignedd(Transform):
 class BandLimitedSpacingd(MapTransform):
     """Interpolate to isotropic voxels as a scanner does, by zero-filling k-space. Trilinear interpolation blurs.
 
-    The phase of a complex `label` is taken out meanwhile, since neighbours that differ in phase would cancel.
+    Reads and updates `spacing`, in mm. The phase of a complex `label` is removed meanwhile, or signal would cancel.
     """
 
     def __init__(self, keys: KeysCollection, millimetres: float = 0.714) -> None:
@@ -62,11 +62,12 @@ class BandLimitedSpacingd(MapTransform):
 
 
 def centre_box(shape: Sequence[int], sides: Sequence[int]) -> list[slice]:
+    """The central `sides` voxels along each axis of `shape`, or all of a shorter axis."""
     return [slice(max(0, (size - side) // 2), (size + side) // 2) for size, side in zip(shape, sides, strict=True)]
 
 
 class CentreCropd(MapTransform):
-    """Keep the central cube of `size`. An axis that is shorter stays whole."""
+    """Keep the central cube of `size` voxels. An axis that is shorter stays whole."""
 
     def __init__(self, keys: KeysCollection, size: int = 168, allow_missing_keys: bool = False) -> None:
         super().__init__(keys, allow_missing_keys)

@@ -1,1 +1,1 @@
-"""Data, losses, optimiser and handlers for MONAI's SupervisedTrainer."""
+"""Data, losses, an optimiser and checkpoints for MONAI's SupervisedTrainer."""

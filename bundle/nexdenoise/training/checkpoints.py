@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io import atomic_path
-from nexdenoise.networks import DenoisingNetwork, NoiseUNet
+from nexdenoise.networks import DenoisingNetwork
 from nexdenoise.networks.base import WEIGHTS_FORMAT
 from nexdenoise.networks.weights import save_weights
 from nexdenoise.training import ranks
@@ -33,6 +33,17 @@ def run_folder(folder: str, bundle_root: str) -> str:
     if Path(folder).resolve() == Path(bundle_root, "models").resolve():
         raise Refusal(f"{folder}: the shipped weights are there. Choose another --output_dir.")
     return folder
+
+
+def _migrate(saved: dict[str, Any]) -> None:
+    """Bring a checkpoint of release 0.1.0 or 0.2.0 up to date."""
+    recipe, states = saved["recipe"], saved["optimizer"]["state"]
+    if recipe["kind of target"] == "Steps":
+        recipe["kind of target"] = "RealRepeatsd"
+    if recipe["optimiser"] == "ConvMuon":  # its score is of other validation patches
+        saved["best_score"] = -math.inf
+    if "NoiseUNet" in recipe["network"] and all(states.values()):
+        _log.warning("This run no longer trains its noise estimator. Finish that with train_noise_level.json.")
 
 
 class Checkpoints:
@@ -92,16 +103,13 @@ class Checkpoints:
 
     def _resume(self, engine: Any) -> None:
         saved = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
-        if saved["recipe"]["kind of target"] == "Steps":  # as releases up to 0.2.0 named it
-            saved["recipe"]["kind of target"] = "RealRepeatsd"
+        if "layout" not in saved:
+            _migrate(saved)
         rate = self.recipe["learning_rate"] = saved["recipe"]["learning_rate"]
         if changed := [key for key, value in self.recipe.items() if saved["recipe"][key] != value]:
             raise Refusal(f"{self.checkpoint}: that run had another {changed[0]}. Choose another --output_dir.")
         for name, part in self.parts.items():
             part.load_state_dict(saved[name])
-        trained = sum(map(bool, saved["optimizer"]["state"].values()))
-        if isinstance(self.network, NoiseUNet) and trained == len(list(self.network.parameters())):
-            _log.warning("This run no longer trains its noise estimator. Finish that with train_noise_level.json.")
         self.best_score, state = saved["best_score"], engine.state
         # With other free memory or other ranks, an epoch may now have another number of steps.
         state.iteration = saved["iteration"] * state.epoch_length // saved["epoch_length"]
@@ -145,7 +153,7 @@ class Checkpoints:
         if idist.get_rank() == 0:
             state = {name: part.state_dict() for name, part in self.parts.items()}
             state.update(format=WEIGHTS_FORMAT, recipe=self.recipe, draws=draws, best_score=self.best_score)
-            state.update(iteration=engine.state.iteration, epoch_length=engine.state.epoch_length)
+            state.update(layout=2, iteration=engine.state.iteration, epoch_length=engine.state.epoch_length)
             with atomic_path(self.checkpoint) as partial, partial.open("wb") as file:
                 torch.save(state, file)
         self.saved_at = time.monotonic()

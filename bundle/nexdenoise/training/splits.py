@@ -70,15 +70,15 @@ def _from_manifest(manifest: Path, split: str) -> list[dict[str, Any]]:
                 both = " and ".join(sorted(splits_of[owner]))
                 raise Refusal(f"{manifest}: the subject of {file} is in both {both}. Keep a subject in one split.")
     return [
-        {"image": scan, "name": scan.name + _mark(manifest.parent, file), "subject": subject, "weight": weight}
+        {"image": scan, "name": scan.name + _suffix(manifest.parent, file), "subject": subject, "weight": weight}
         for file, subject, own_split, weight in entries
         if own_split == split
         for scan in find_scans([manifest.parent / file]).all_scans()
     ]
 
 
-def _mark(folder: Path, file: str) -> str:
-    """Scans in different folders can have one name. This tells them apart without showing the folder's name."""
+def _suffix(folder: Path, file: str) -> str:
+    """A suffix that tells equally named scans of different folders apart, without showing the folder's name."""
     is_in_folder_itself = (folder / file).parent == folder and (folder / file).is_file()
     return "" if is_in_folder_itself else "_" + _digest([file])[:6]
 
