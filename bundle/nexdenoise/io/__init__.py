@@ -1,4 +1,4 @@
-"""Files ⇄ Scan. The rest of the package imports from here, and from no module within.
+"""Read scans from files, and write results. The rest of the package imports from here, not from the modules within.
 
 Each layer imports only those after it: writing/, discovery/, record.py, formats/, base/.
 """

@@ -1,4 +1,4 @@
-"""The JSON sidecar of a result: what made it, and a checksum that shows whether it is still whole."""
+"""The JSON sidecar of a result: what made it, and checksums that show whether it has changed since."""
 
 import hashlib
 import json
@@ -13,6 +13,7 @@ from nexdenoise.io.formats import image_suffix, stem_of
 
 
 def record_path(result: Path) -> Path:
+    """The path of a result's JSON sidecar."""
     return result.with_name(stem_of(result) + (".json" if image_suffix(result) else ".dicom.json"))
 
 
@@ -54,6 +55,7 @@ def recorded_files(result: Path) -> list[Path]:
 
 
 def is_whole(result: Path, record: Mapping[str, Any]) -> bool:
+    """Whether a result and the files beside it still have the checksums that its sidecar records."""
     files = {"result_sha256": result, **_companions(result, record)}
     try:
         return all(record.get(key) == _checksum(file) for key, file in files.items())

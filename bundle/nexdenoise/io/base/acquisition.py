@@ -1,4 +1,4 @@
-"""What headers say of an acquisition: in the units of `Acquisition`, and compared, to tell contrasts from repeats."""
+"""Convert acquisition settings from headers, and compare them to tell different contrasts from repeats."""
 
 import math
 import re
@@ -13,7 +13,7 @@ _NO_AGENT = re.compile(r"none|no|n/?a|false|nil|native|(no|non|without|w/o)[ _-]
 
 
 def positive(value: Any, scale: float = 1.0) -> float | None:
-    """Headers put zero, text or nothing where a setting does not apply."""
+    """The value times `scale`, or None for the zero, text or blank that headers give where a setting does not apply."""
     try:
         number = float(value) * scale
     except (TypeError, ValueError):
@@ -22,6 +22,7 @@ def positive(value: Any, scale: float = 1.0) -> float | None:
 
 
 def whole(value: Any) -> int | None:
+    """The value as a positive integer, or None."""
     return round(positive(value) or 0) or None
 
 
@@ -35,21 +36,21 @@ def is_2d(acquisition_type: Any) -> bool | None:
 
 
 def time_step(seconds: Any, nominal: float | None = None) -> float | None:
-    """The usual time from one volume to the next, given when each began. The clock is coarser than a setting."""
+    """The median time between volumes, given their start times. The `nominal` time is preferred if they agree."""
     step = positive(np.median(np.diff(seconds))) if len(seconds) > 1 and min(seconds) >= 0 else None
     step = nominal if not step or (nominal and math.isclose(step, nominal, rel_tol=0.02)) else step
     return step and round(step, 6)
 
 
 def partition_count(slices: int, spacing: float, thickness: float | None, resolution: float | None) -> int | None:
-    """Of a 3D scan whose slices are interpolated: Siemens states the share, and others let the slices overlap."""
+    """How many partitions a 3D scan with interpolated slices acquired. Siemens states the fraction; others overlap."""
     if thickness and thickness > 1.05 * spacing:
         return whole(slices * spacing / thickness)
     return whole(slices * resolution) if resolution else None
 
 
 def philips_readout(shift: Any, echoes: Any, megahertz: Any, lines: int) -> dict[str, float | None]:
-    """Philips states no readout time. It is estimated from the shift of fat, at 3.4 ppm, in pixels."""
+    """Philips states no readout time, so it is estimated from the water-fat shift in pixels, at 3.4 ppm."""
     shift, echoes, megahertz = map(positive, (shift, echoes, megahertz))
     total = shift / (3.4 * megahertz) * echoes / (echoes + 1) if shift and echoes and megahertz else None
     return {
@@ -70,19 +71,20 @@ def contrast_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> 
 
 
 def contrast_agent(header: Mapping[str, Any]) -> dict[str, str]:
-    """What a header says of the agent; nothing if it names none, in the several ways that consoles have for that."""
+    """The fields of a header that describe a contrast agent, without those that say "none" or the like."""
     words = {key: str(header.get(key) or "").strip().casefold() for key in AGENT_KEYS}
     return {key: word for key, word in words.items() if not _NO_AGENT.fullmatch(word)}
 
 
 def agent_difference(first: Mapping[str, str], second: Mapping[str, str]) -> str | None:
-    """In words that do not quote the headers' free text."""
+    """How two scans differ in contrast agent, without quoting their headers; None if they do not."""
     if bool(first) != bool(second):
         return "contrast agent (only one of them names one)"
     return "contrast agent or its dose" if contrast_difference(first, second) else None
 
 
 def shared_settings(contrasts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The settings that are equal in all of these."""
     return {name: value for name, value in contrasts[0].items() if all(other.get(name) == value for other in contrasts)}
 
 
@@ -97,9 +99,10 @@ def variant_names(contrasts: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def sortable(setting: Any) -> tuple[float, str]:
+    """A sort key for settings that may be numbers, text or missing."""
     return (setting, "") if isinstance(setting, int | float) else (-math.inf, str(setting))
 
 
 def rounded(setting: Any) -> Any:
-    """A setting without the last digits, which can wander from image to image."""
+    """A setting to four significant digits, as later digits can vary from slice to slice."""
     return float(f"{setting:.4g}") if isinstance(setting, int | float) else setting

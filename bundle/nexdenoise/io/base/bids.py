@@ -63,7 +63,7 @@ class BidsPlace(NamedTuple):
 
 
 def absolute(path: Path) -> Path:
-    """Links are not followed, as DataLad keeps each image elsewhere, under another name."""
+    """The absolute path, without following links: DataLad keeps each image elsewhere, under another name."""
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
@@ -86,7 +86,7 @@ def phase_path(magnitude: Path) -> Path | None:
 
 
 def acquisition_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that a result may keep, and that have a plain value."""
+    """Those sidecar fields that a result may keep and that have a valid value."""
     return {name: value for name, value in fields.items() if name in _FIELDS and _is_plain(value)}
 
 
@@ -99,7 +99,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def gradient_axes(affine: np.ndarray) -> np.ndarray:
-    """From a .bvec's vectors to RAS+. FSL's run along the voxel axes, with x reversed where those are right-handed."""
+    """The 3×3 matrix from .bvec vectors to RAS+. FSL uses the voxel axes, with x reversed if they are right-handed."""
     axes = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
     axes[:, 0] *= -np.sign(np.linalg.det(axes))
     return axes

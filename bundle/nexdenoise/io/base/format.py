@@ -1,4 +1,4 @@
-"""What a format says about itself, the files that its reader is given, and the findings that it adds to."""
+"""The interface of a file format: what it declares, what its reader is given, and what that reports."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,17 +17,23 @@ PROGRAM = "nexdenoise"  # marks results as ours
 
 
 class PassedOver(NamedTuple):
+    """A file that is not used, and why."""
+
     path: Path
     reason: str
 
 
 class Refused(NamedTuple):
+    """A file or scan that cannot be used, and the message for users."""
+
     path: Path
     refusal: Refusal  # its message names the file
 
 
 @dataclass
 class Findings:
+    """What the readers have found among the inputs so far."""
+
     candidates: list[Candidate] = field(default_factory=list)
     passed_over: list[PassedOver] = field(default_factory=list)
     unused_images: list[PassedOver] = field(default_factory=list)
@@ -38,7 +44,7 @@ class Findings:
         self.passed_over.append(PassedOver(path, reason))
 
     def leave_unused(self, path: Path, reason: str) -> None:
-        """Pass over an MR image. Users may have meant it as input, so they are always told."""
+        """Pass over an MR image and tell users so, as they may have meant it as input."""
         self.pass_over(path, reason)
         self.unused_images.append(PassedOver(path, reason))
 
@@ -56,16 +62,18 @@ class Findings:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Format:
+    """A file format, with the functions that read and write it."""
+
     name: str  # in sidecars, and for --format
     title: str  # in messages
     suffixes: tuple[str, ...]
     has_signature: Callable[[bytes], bool]  # given a file's first bytes
-    data_suffixes: Mapping[str, str] = field(default_factory=dict)  # of voxels alone, to that of their header
-    raw_suffixes: tuple[str, ...] = ()  # of voxels alone, in a file that the header names
+    data_suffixes: Mapping[str, str] = field(default_factory=dict)  # from a data file's extension to its header's
+    raw_suffixes: tuple[str, ...] = ()  # of data files whose names the header gives
     is_series: bool = False  # a scan is a folder of files; a result takes its patient and study from such a source
     require: Callable[[Path], None] = lambda path: None  # refuses the file if an optional package is missing
 
-    # One of these two reads it. Scanner formats know their scans; plain images are grouped by names and sidecars.
+    # A scanner format groups its own files into scans. For other formats, names and sidecars decide.
     find_scans: Callable[[Sequence["InputFile"], Options, Findings], None] | None = None
     read_header: Callable[[Path], Part] | None = None
 
@@ -76,6 +84,8 @@ class Format:
 
 @dataclass(frozen=True)
 class InputFile:
+    """An image file among the inputs."""
+
     path: Path
     stem: str  # the name without an image's extension
     format: Format

@@ -1,4 +1,4 @@
-"""Refuse a bad file in one line: a header that claims too much, before anything is allocated, or a parser's error."""
+"""Checks that turn a damaged or oversized file into a short refusal, before memory is allocated for it."""
 
 import math
 import warnings
@@ -17,6 +17,7 @@ _DEFLATE_RATIO = 1032  # the most that gzip and zlib can compress by
 
 
 def damaged(path: Path, cause: str) -> Refusal:
+    """The refusal of a damaged file."""
     if path.is_file() and not path.stat().st_size:
         cause = "the file is empty"
     return Refusal(f"{path}: {cause}. Export or copy it again.")
@@ -24,7 +25,10 @@ def damaged(path: Path, cause: str) -> Refusal:
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
-    """Parsers raise nearly any type on damaged bytes. Their words are not shown, as they can quote patient details."""
+    """Turn any error in the block into a refusal of the file, which should be of this `kind`.
+
+    The error's own text is not shown, as it can quote patient details.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -37,6 +41,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 def check_size(path: Path, shape: tuple[int, ...], count: int) -> None:
+    """Refuse `count` volumes of this shape if they are empty or exceed the size limits."""
     if min(*shape, count) < 1:
         raise damaged(path, f"the header gives an empty size, {size_text((*shape, count))}")
     voxels = math.prod(shape)
@@ -48,11 +53,13 @@ def check_size(path: Path, shape: tuple[int, ...], count: int) -> None:
 
 
 def check_stored_size(path: Path, claimed_bytes: int, compressed: bool) -> None:
+    """Refuse a file that is too small to hold the voxels that its header claims."""
     if path.stat().st_size * (_DEFLATE_RATIO if compressed else 1) < claimed_bytes:
         raise damaged(path, "truncated: it holds fewer voxels than the header claims")
 
 
 def check_grid(path: Path, grid: Grid, count: int) -> None:
+    """Refuse a grid that is too large or has no valid geometry."""
     check_size(path, grid.shape, count)
     if not np.isfinite(grid.affine).all() or np.linalg.matrix_rank(grid.affine[:3, :3]) < 3:
         raise damaged(path, "the header gives no valid voxel size and orientation")

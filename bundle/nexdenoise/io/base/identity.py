@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class FileIdentity:
-    """Equal for all the names and links of one file. An inode number only suggests a match; the bytes confirm it."""
+    """Equal for all names and links of one file. Equal inode numbers are confirmed by comparing the contents."""
 
     def __init__(self, path: Path) -> None:
         status = path.stat()

@@ -1,4 +1,4 @@
-"""Know a mask or a label image by its values."""
+"""Recognise a mask or label image by its values."""
 
 import statistics
 from collections import Counter
@@ -13,14 +13,14 @@ from nexdenoise.io.base.parts import Component, Part
 LABELS = "a mask or label image"
 _FEW_VALUES = 16
 _ENOUGH_VOXELS = 2000
-# The share of a typical value's voxels that equal their neighbours: in an acquired image, and in an atlas.
+# The fraction of voxels that equal their neighbours is below the first in an image, and above the second in an atlas.
 _NOISY, _FLAT = 0.05, 0.45
 
 
 def holds_labels(part: Part) -> bool:
-    """Whether its first volume is zero and whole numbers, which are few or lie in patches.
+    """Whether the first volume has only non-negative integers, which are few or form uniform regions.
 
-    An acquired image is known by its first slices with tissue, and no more of it is read.
+    Reading stops at the first slices that show noise.
     """
     with suppress(Refusal):  # damaged voxels are refused when the scan is loaded
         return part.component is Component.MAGNITUDE and not part.is_noise and _holds_labels(part)

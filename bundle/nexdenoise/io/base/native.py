@@ -1,7 +1,7 @@
 """Call C libraries in a helper process.
 
-Some report damage only by printing to standard error, and return wrong voxels all the same; others abort. Standard
-error belongs to a whole process, so only in one that does nothing else is all that appears there a complaint.
+On a damaged file, some abort, and others print a warning and return wrong voxels. In a process of their own, a crash
+ends only that call, and anything on standard error is known to be theirs.
 """
 
 import atexit
@@ -24,7 +24,7 @@ _helpers: dict[int, Any] = {}
 _turns: dict[int, threading.Lock] = {}
 
 
-def call_apart(function: Callable[..., Value], *arguments: Any) -> Value:
+def call_in_helper(function: Callable[..., Value], *arguments: Any) -> Value:
     """What the function returns or raises; RuntimeError if it prints to standard error or crashes."""
     with _turns.setdefault(os.getpid(), threading.Lock()):
         helper = _helper()
@@ -62,10 +62,10 @@ def _stop() -> None:
 
 
 def serve() -> None:
-    """The helper's life. It ends with its standard input."""
+    """The helper's main loop, which ends when its standard input closes."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    sys.stderr = sys.stdout  # what Python prints is no complaint, and goes nowhere
+    sys.stderr = sys.stdout  # Python's own messages are discarded
     while True:
         pickle.dump(_answer(*pickle.load(sys.stdin.buffer)), answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
@@ -77,6 +77,6 @@ def _answer(folder: Path, function: Callable[..., Any], arguments: tuple[Any, ..
         with tempfile.TemporaryFile() as complaints:
             os.dup2(complaints.fileno(), 2)
             value = function(*arguments)
-            return (None, RuntimeError("the library complained")) if complaints.tell() else (value, None)
+            return (None, RuntimeError("the library printed a warning")) if complaints.tell() else (value, None)
     except Exception as error:
         return None, error

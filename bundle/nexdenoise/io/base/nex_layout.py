@@ -1,4 +1,4 @@
-"""The layout of the method's authors: NEX1/R, NEX1/I, NEX2/R, … with the average in R, I and M beside them."""
+"""The folder layout of the published method: NEX1/R, NEX1/I, NEX2/R, …, with their average in R, I and M."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,13 +13,15 @@ _PARTS = COMPONENT_LETTERS | {"REAL": Component.REAL, "IMAG": Component.IMAGINAR
 
 
 class NexPlace(NamedTuple):
+    """The scan, repeat and component that a file's folders give it."""
+
     root: Path
     repeat: int | None  # None beside the NEX folders
     component: Component
 
 
 def nex_places(files: Iterable[InputFile]) -> dict[Path, NexPlace]:
-    """Where each file that is in such a layout stands in it."""
+    """The places of those files that lie in such a layout."""
     possible = {file.path: list(_places(file.path.absolute(), file.stem)) for file in files}
     roots = {place.root for places in possible.values() for place in places if place.repeat is not None}
     found = {path: [place for place in places if place.root in roots] for path, places in possible.items()}

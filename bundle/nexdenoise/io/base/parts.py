@@ -1,4 +1,4 @@
-"""What a format's reader says about its files before any voxel is read."""
+"""The description of image files that a reader makes from their headers, before any voxel is read."""
 
 import hashlib
 import itertools
@@ -21,6 +21,8 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # its own inverse
 
 
 class Component(StrEnum):
+    """What the values of an image are."""
+
     MAGNITUDE = "magnitude"
     PHASE = "phase"
     REAL = "real"
@@ -33,6 +35,8 @@ COMPONENT_LETTERS = {"M": Component.MAGNITUDE, "P": Component.PHASE, "R": Compon
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """The size of a volume in voxels, and its place in the scanner."""
+
     shape: tuple[int, int, int]
     affine: np.ndarray  # from voxel indices to RAS+ millimetres
 
@@ -51,7 +55,7 @@ class Grid:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """Volumes of one component on one grid."""
+    """Volumes of one component, such as the magnitude or the phase, on one grid."""
 
     component: Component
     grid: Grid
@@ -61,17 +65,17 @@ class Part:
     format: str
     header: Any = None  # what this format's writer needs
     sidecars: tuple[Path, ...] = ()
-    patient: str | None = None  # opaque; None where the files do not say
+    patient: str | None = None  # a hash of the identity; None if the files give none
     contrast: Mapping[str, Any] = field(default_factory=dict)  # the settings that repeats must share, where known
-    listed: tuple[Mapping[str, Any], ...] = ()  # the settings in which its own volumes differ, for each of them
-    series: SeriesKind | None = None  # what its files mark it as
+    listed: tuple[Mapping[str, Any], ...] = ()  # for each volume, the settings that differ between volumes
+    series: SeriesKind | None = None  # the kind of series that its names or headers show
     fields: Callable[[], Mapping[str, Any]] = dict  # reads what a result's sidecar keeps, under BIDS's names
-    repeat_number: int | None = None  # as names or headers count, to match one component with another
+    repeat_number: int | None = None  # from names or headers; pairs a magnitude with its phase
     stated_units: str | None = None  # of phase, from the header
     usual_units: tuple[str, ...] = ()  # of phase, from the vendor's conventions
     is_oriented: bool = True  # False where the files give the voxel size, but no directions or position
     is_result: bool = False  # its header says that this program wrote it
-    is_uniform: bool = False  # MP2RAGE's ratio of two images, whose noise fills its range as that of phase does
+    is_uniform: bool = False  # MP2RAGE's UNI image, a ratio whose background looks like wrapped phase
     is_noise: bool = False  # acquired with no excitation
     label: str = ""  # which image of its DICOM series it is, if there are several: WATER, e2
     remark: str | None = None  # what users must be told about its result
@@ -82,7 +86,7 @@ class Part:
 
 
 class Family(NamedTuple):
-    """Equal for the echoes or inversion times of one acquisition."""
+    """Shared by the scans that are denoised together but get a result each, such as the echoes of one acquisition."""
 
     name: str
     key: object
@@ -90,7 +94,7 @@ class Family(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """Parts that belong together, not yet checked against one another."""
+    """The parts that probably make up one scan. `assemble` checks them against one another."""
 
     name: str
     subject: str
@@ -102,6 +106,7 @@ class Candidate:
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """The items by their keys, both in the order in which they come."""
     groups: dict[Key, list[Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
@@ -109,14 +114,15 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 
 def natural_key(name: str) -> str:
-    """Puts e2 before e10."""
+    """A sort key that orders numbers by value, so that e2 comes before e10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(12), name)
 
 
 def size_text(lengths: tuple[float, ...]) -> str:
+    """For example: 256×256×180."""
     return "×".join(f"{length:.3g}" if isinstance(length, float) else str(length) for length in lengths)
 
 
 def opaque_key(*values: object) -> str:
-    """A short stable digest, to tell things apart without showing what they are."""
+    """A short, stable hash that tells values apart without revealing them, as patient details must not be."""
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:10]

@@ -8,7 +8,9 @@ from nexdenoise.errors import Refusal
 
 @dataclass(frozen=True)
 class PhaseUnit:
-    cycle: float  # the values that one turn spans
+    """A way of storing phase, and the range of values that it allows."""
+
+    cycle: float  # the range of values that stands for one turn, 2π
     zero: float  # the value that stands for a phase of zero
     lowest: float
     highest: float
@@ -57,8 +59,8 @@ def spanning_units(low: float, high: float) -> str | None:
 def choose_units(low: float, high: float, given: str | None, stated: str | None, usual: tuple[str, ...]) -> PhaseUnit:
     """The units of phase values that run from low to high.
 
-    `given` is the user's word, `stated` the header's, and `usual` are the vendor's conventions. A convention is
-    believed only if the values bear it out by spanning nearly a turn, as the noise in any real scan does.
+    `given` comes from --phase-units, `stated` from the header, and `usual` from the vendor's conventions. A convention
+    is used only if the values span nearly 2π in it, as the background noise of any real scan does.
     """
     span = f"the phase runs from {low:.5g} to {high:.5g}"
     stated_fits = stated is not None and _plausible(stated, low, high, unwrapped=False)

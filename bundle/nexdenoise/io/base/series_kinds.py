@@ -1,4 +1,4 @@
-"""The kinds of series, and the marks by which headers and names show them."""
+"""The kinds of series, and how names and headers show them."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -6,7 +6,7 @@ from enum import StrEnum
 
 
 class SeriesKind(StrEnum):
-    """Where marks disagree, the first here wins."""
+    """What the volumes of a series are. If the signs disagree, the first in this list is taken."""
 
     DIFFUSION = "diffusion"
     ASL = "ASL"
@@ -20,13 +20,13 @@ class SeriesKind(StrEnum):
 
 
 EPI_KINDS = (SeriesKind.DIFFUSION, SeriesKind.ASL, SeriesKind.FMRI)
-# Settings by whose variation a series is known. Within these, volumes are never merged, and share one result.
+# Volumes that differ in these settings share one 4D result, and are never averaged.
 WEIGHTINGS = {
     **dict.fromkeys(("b-value", "b-value number", "diffusion direction"), SeriesKind.DIFFUSION),
     "labelling": SeriesKind.ASL,
     "cardiac phase": SeriesKind.CINE,
 }
-# Here, volumes of equal settings are repeats.
+# In a series over these settings, volumes with equal settings are repeats.
 TIMINGS = {
     **dict.fromkeys(("echo", "echo time"), SeriesKind.ECHO),
     **dict.fromkeys(("inv", "inversion time"), SeriesKind.INVERSION),
@@ -43,9 +43,9 @@ _MARKS = {
 
 
 def marked_kind(names: Iterable[object], sequence: Collection[str] = (), has_agent: bool = False) -> SeriesKind | None:
-    """What several volumes of an acquisition are, if not repeats.
+    """The kind of series that these signs suggest; None if the volumes may be repeats.
 
-    `names` are its image type and the names of its sequence and series; `sequence` is DICOM's ScanningSequence.
+    `names` are the image type and the names of the sequence and series; `sequence` is DICOM's ScanningSequence.
     """
     text = " ".join(map(str, names)).lower()
     kinds = [kind for kind, mark in _MARKS.items() if re.search(rf"(?<![a-z])({mark})(?![a-z])", text)]
@@ -56,5 +56,6 @@ def marked_kind(names: Iterable[object], sequence: Collection[str] = (), has_age
 
 
 def first_kind(kinds: Iterable[SeriesKind | None]) -> SeriesKind | None:
+    """The one of these that comes first in SeriesKind."""
     present = set(kinds)
     return next((kind for kind in SeriesKind if kind in present), None)

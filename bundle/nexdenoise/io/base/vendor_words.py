@@ -17,6 +17,7 @@ STORAGE_WORD = re.compile(r"[MRIP](_.*)?|PHASE[ _]MAP|MAGNITUDE|PHASE|REAL|IMAGI
 
 
 def vendor_of(manufacturer: object) -> str:
+    """siemens, philips, ge, canon or uih; an empty string for any other manufacturer."""
     match = re.match(r"siemens|philips|ge\b|gehc|gems|canon|toshiba|uih", str(manufacturer).strip().lower())
     return {"gehc": "ge", "gems": "ge", "toshiba": "canon"}.get(match[0], match[0]) if match else ""
 

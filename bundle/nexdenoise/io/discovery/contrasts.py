@@ -21,9 +21,10 @@ class _Volume(NamedTuple):
 def find_contrasts(
     parts: Sequence[Part], options: Options, has_siblings: bool
 ) -> tuple[SeriesKind | None, tuple[int, ...]]:
-    """The kind of series and `Scan.contrasts`; None and nothing for repeats.
+    """The kind of series and `Scan.contrasts`; None and an empty tuple if the volumes are repeats.
 
-    `has_siblings` if these are one of several echoes or the like, which is then all that --series says.
+    `has_siblings` if the parts are one of several echoes or the like. --series then refers to those, and the repeats of
+    each are still combined.
     """
     volumes = [_Volume(part, {**part.contrast, **own}) for part in parts for own in part.listed or [{}] * part.count]
     if len(volumes) == 1:
@@ -52,14 +53,14 @@ def find_contrasts(
         return (known, by_settings) if differences else (None, ())
     if len(parts) > 1 and (whole := next((part for part in parts if part.count > 1), None)):
         raise Refusal(
-            f"{whole.sources[0]}: a series in itself ({marked}), and no repeat of the other inputs. "
+            f"{whole.sources[0]}: a series in itself ({marked}), not a repeat of the other inputs. "
             "Give their folder to get a result for each, or --series to join them end to end."
         )
     return marked, own
 
 
 def _differences(volumes: Sequence[_Volume]) -> dict[str, str]:
-    """Each setting in which volumes differ, with words that name two of them. Files may each state other settings."""
+    """For each setting in which the volumes differ, the start of a refusal that names two of them."""
     differences: dict[str, str] = {}
     stating: dict[str, _Volume] = {}
     for volume in volumes:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from nexdenoise.io.base import guards
 from nexdenoise.io.base.acquisition import rounded, shared_settings, sortable
-from nexdenoise.io.base.parts import Candidate, Family, grouped, natural_key
+from nexdenoise.io.base.parts import Candidate, Family, Part, grouped, natural_key
 from nexdenoise.io.base.series_kinds import TIMINGS, SeriesKind, first_kind
 from nexdenoise.io.discovery.found_scan import FoundScan
 from nexdenoise.io.formats import FORMATS
@@ -24,37 +24,40 @@ def with_families(
 
     `position` gives a candidate's place among the inputs.
     """
-    named = grouped(sorted(candidates, key=lambda one: natural_key(one.name)), lambda one: one.family or id(one))
-    found = [one for group in named.values() if len(group) > 1 and not options.each for one in group]
-    alone = [one for group in named.values() if len(group) == 1 or options.each for one in group]
-    alone.sort(key=lambda one: (position(one), _timings(one)))
+    if options.each:
+        return [replace(one, family=None) for one in candidates]
+    named = grouped(sorted(candidates, key=lambda one: natural_key(one.name)), lambda one: one.family or one).values()
+    found = {one: one.family for group in named if len(group) > 1 for one in group}
+    ordered = sorted(candidates, key=lambda one: (position(one), _timings(one), natural_key(one.name)))
 
-    def join(groups: Iterable[list[Candidate]], key: object) -> None:
-        for group in [group for group in groups if len(group) > 1]:
-            found.extend(replace(one, family=Family(group[0].name, key)) for one in group)
-            alone[:] = [one for one in alone if one not in group]
+    def left(is_eligible: Callable[[Part], bool]) -> list[Candidate]:
+        return [one for one in ordered if one not in found and all(map(is_eligible, one.parts))]
 
-    if not options.each:
-        plain = [one for one in alone if all(part.series in (None, SeriesKind.SPIN_LOCK) for part in one.parts)]
-        join(filter(_is_relaxometry, _alike(plain, lambda one: (one.session, _other_settings(one)))), None)
-    if options.series:
-        join(_alike(filter(_is_one_image, alone), lambda one: one.session), BY_OPTION)
-        join(_alike(filter(_is_one_image, alone), lambda one: None), BY_OPTION)  # each in a folder of its own
-    return found + [replace(one, family=None) for one in alone]
+    for group in filter(_is_relaxometry, _alike(left(_is_static), lambda one: (one.session, _other_settings(one)))):
+        found |= dict.fromkeys(group, Family(group[0].name, None))
+    # --series joins the images of each study or folder, and then those that are alone in theirs.
+    for key in (lambda one: one.session, lambda one: None) if options.series else ():
+        for group in _alike(left(lambda part: part.count == 1 and _is_static(part)), key):
+            found |= dict.fromkeys(group if len(group) > 1 else (), Family(group[0].name, BY_OPTION))
+    return [replace(one, family=found.get(one)) for one in dict.fromkeys((*found, *candidates))]
 
 
 def _alike(candidates: Iterable[Candidate], key: Callable[[Candidate], object]) -> list[list[Candidate]]:
     """Groups of one patient, image type and grid that also share `key`."""
-    groups: dict[object, list[list[Candidate]]] = {}
-    for one in candidates:
-        part = one.parts[0]
-        image_type = one.family.key if one.family and FORMATS[part.format].find_scans else None
-        grids = groups.setdefault((key(one), part.patient, part.component, image_type), [])
-        if group := next((group for group in grids if not part.grid.difference(group[0].parts[0].grid)), None):
-            group.append(one)
-        else:
-            grids.append([one])
-    return [group for grids in groups.values() for group in grids]
+
+    def shared(candidate: Candidate) -> tuple[object, ...]:
+        part = candidate.parts[0]
+        image_type = candidate.family.key if candidate.family and FORMATS[part.format].find_scans else None
+        return (
+            key(candidate),
+            part.patient,
+            part.component,
+            image_type,
+            part.grid.shape,
+            *part.grid.affine.round(1).flat,
+        )
+
+    return list(grouped(candidates, shared).values())
 
 
 def _timings(candidate: Candidate) -> tuple[tuple[float, str], ...]:
@@ -71,9 +74,9 @@ def _is_relaxometry(group: Sequence[Candidate]) -> bool:
     return len(set(map(_timings, group))) >= max(_FEWEST_TIMINGS, len(group) / 2)
 
 
-def _is_one_image(candidate: Candidate) -> bool:
-    """Whether it is no series in itself, as a 4D file is when --series is given."""
-    return all(part.count == 1 and part.series in (None, SeriesKind.SPIN_LOCK) for part in candidate.parts)
+def _is_static(part: Part) -> bool:
+    """Whether it is not marked as a series of its own, such as an fMRI run."""
+    return part.series in (None, SeriesKind.SPIN_LOCK)
 
 
 def join_families(scans: Sequence[tuple[FoundScan, Family | None]]) -> list[FoundScan]:

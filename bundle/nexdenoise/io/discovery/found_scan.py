@@ -1,4 +1,4 @@
-"""Check that parts make up one scan, and hold them until it is loaded."""
+"""A scan that is known from its headers, and the checks that its parts fit together."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,7 +24,7 @@ class FoundScan:
     """A scan known from its headers. `load` reads the voxels, and may still refuse them."""
 
     name: str  # unique in its survey, stable and safe as a file name
-    subject: str  # opaque, and equal for the scans of one patient
+    subject: str  # a hash, equal for the scans of one patient
     first: tuple[Part, ...] = field(repr=False)  # magnitude, real or complex
     second: tuple[Part, ...] = field(repr=False)  # phase or imaginary, if any
     options: Options = field(repr=False)
@@ -36,11 +36,12 @@ class FoundScan:
 
     @property
     def results(self) -> tuple["FoundScan", ...]:
-        """The scans that get a result each in a folder."""
+        """The scans that each get a result in an output folder: its echoes or inversion times, or itself."""
         return self.members or (self,)
 
     @property
     def result_volumes(self) -> int:
+        """How many volumes the denoised image has."""
         return self.repeat_count if self.options.each else max(self.contrasts, default=0) + 1
 
     @property
@@ -117,11 +118,12 @@ class FoundScan:
         return self.repeat_count > MAX_REPEATS and not (self.options.each or self.kind)
 
     def load(self) -> Scan:
+        """Read all the volumes."""
         (scan,) = self.load_groups(self.repeat_count)
         return replace(scan, contrasts=self.contrasts)
 
     def part_of(self, scan: Scan, member: "FoundScan") -> tuple[Scan, int | slice]:
-        """One of `results`, or this scan itself, within the loaded scan, and its index in the denoised series."""
+        """The part of the loaded `scan` that is `member`, and its index in the denoised image."""
         before = self.members[: self.members.index(member)] if member in self.members else ()
         start, first = sum(one.repeat_count for one in before), sum(one.result_volumes for one in before)
         own = slice(start, start + member.repeat_count)
@@ -136,7 +138,7 @@ class FoundScan:
         return part, slice(first, first + member.result_volumes) if member.kind or self.options.each else first
 
     def load_groups(self, size: int) -> Iterator[Scan]:
-        """The repeats in order, at most `size` at a time. No group is kept here once it has been yielded."""
+        """Read the volumes in order, at most `size` at a time, so that a long scan need not fit in memory."""
         check_size(self.sources[0], self.shape, min(size, self.repeat_count))
         reader = RepeatReader(self.first, self.second, self.options.phase_units)
         parts, acquisitions = _by_volume(self.first), self.acquisitions
@@ -159,6 +161,7 @@ class FoundScan:
 
 
 def assemble(candidate: Candidate, options: Options, has_siblings: bool = False) -> FoundScan:
+    """Check a candidate's parts and make a scan of them. `has_siblings` if it is one of several echoes or the like."""
     _check_one_patient(candidate.parts)
     first, second = _choose_components(candidate.parts, options)
     reference = first[0]
@@ -215,7 +218,7 @@ def _choose_components(parts: Sequence[Part], options: Options) -> tuple[tuple[P
         return whole, ()
     pairs = [pair for pair in ((real, imaginary), (magnitude, phase)) if all(pair)]
     if pairs:
-        # Either pair says the same, unless some of its volumes are missing.
+        # Both pairs give the same image, so take the more complete one.
         chosen = max(pairs, key=lambda pair: min(map(_count, pair)))
         fullest = max((magnitude, phase, real, imaginary), key=_count)
         if _count(fullest) > max(map(_count, chosen)):

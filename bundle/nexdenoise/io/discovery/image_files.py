@@ -33,7 +33,7 @@ class _Image:
 
 
 def find_image_scans(files: Sequence[InputFile], options: Options, findings: Findings) -> None:
-    """Named files are one scan, or its echoes. In folders, only names or sidecars make files belong together."""
+    """Add the files' scans to `findings`. Named files are one scan or its echoes; others go by names and sidecars."""
     # A noise scan is no repeat of the files that are named with it.
     files = [replace(file, named=False) if parse_name(file.stem).is_noise else file for file in files]
     places = nex_places(file for file in files if not file.named)
@@ -86,7 +86,7 @@ def _read(
     assert file.format.read_header
     if name.derived and not (
         file.named or file.is_noise or read_record(path)
-    ):  # its header may be that of colours or vectors
+    ):  # before its header, which may be refused
         findings.leave_unused(path, name.not_acquired or name.derived)
         return []
     part = file.format.read_header(path)
@@ -105,7 +105,7 @@ def _read(
     if part.component is Component.COMPLEX:
         claims = [Component.COMPLEX, *([given] if given else [])]
     elif not claims and COMPONENT_WORDS.get(path.parent.name.lower()) is Component.PHASE:
-        claims = [Component.PHASE]  # a folder of that name is all that keeps it from passing for a magnitude
+        claims = [Component.PHASE]  # otherwise it would be taken for a magnitude
     part = replace(
         sidecar.part,
         component=claims[0] if claims else Component.MAGNITUDE,
@@ -152,7 +152,7 @@ def _given_component(file: InputFile, options: Options) -> Component | None:
 
 
 def _split_runs(images: list[_Image], options: Options) -> list[list[_Image]]:
-    """Runs of one volume each are repeats, but for a contrast agent. A run that is a series is a scan of its own."""
+    """Runs of one volume each are repeats, unless a contrast agent differs. A 4D run is a scan of its own."""
     join = not options.each and all(image.part.count == 1 for image in images)
     runs = list(grouped(images, lambda image: image.name.image).values())
     scans: list[list[_Image]] = []
@@ -169,7 +169,7 @@ def _split_runs(images: list[_Image], options: Options) -> list[list[_Image]]:
 
 
 def _are_repeats(scan: list[_Image], run: list[_Image]) -> bool:
-    """In a dataset, runs may be planned anew, and those outside anat/ each serve a series of their own."""
+    """In a BIDS dataset, only anat/ runs of one grid and contrast are: other runs each go with their own series."""
     path, one, other = run[0].file.path, scan[0].part, run[0].part
     is_apart = one.grid.difference(other.grid) or contrast_difference(one.contrast, other.contrast)
     if root_of(path) and (is_apart or path.absolute().parent.name != "anat"):
@@ -182,7 +182,7 @@ def _agent(images: list[_Image]) -> dict[str, str]:
 
 
 def _join_series(scans: list[list[_Image]]) -> list[list[_Image]]:
-    """Siemens saves phase as a later series, so dcm2niix names it differently; the sidecars show where it belongs."""
+    """Pair a lone phase with its magnitude by their sidecars. Siemens saves it as a later series, with another name."""
     for lone in [images for images in scans if _components(images) == {Component.PHASE}]:
         partners = [
             images
@@ -190,7 +190,7 @@ def _join_series(scans: list[list[_Image]]) -> list[list[_Image]]:
             if _components(images) == {Component.MAGNITUDE} and _is_later_series(lone[0], images[0])
         ]
         if partners:
-            max(partners, key=lambda images: images[0].sidecar.series or 0).extend(lone)
+            max(partners, key=lambda images: images[0].sidecar.series).extend(lone)
             lone.clear()
     return [images for images in scans if images]
 
@@ -205,7 +205,7 @@ def _is_later_series(phase: _Image, magnitude: _Image) -> bool:
         and phase.part.is_noise == magnitude.part.is_noise
         and phase.sidecar.acquisition is not None
         and phase.sidecar.acquisition == magnitude.sidecar.acquisition
-        and 0 < (phase.sidecar.series or 0) - (magnitude.sidecar.series or 0) <= 2
+        and 0 < phase.sidecar.series - magnitude.sidecar.series <= 2
         and not contrast_difference(phase.part.contrast, magnitude.part.contrast)
     )
 
@@ -228,7 +228,9 @@ def _candidate(images: list[_Image], place: NexPlace | None) -> Candidate:
     name = "_".join(words)
     family = Family("_".join([*words[:-1], family_name(stem)]), (first.file.path.parent, image_suffix(first.file.path)))
     parts = tuple(image.part for image in images)
-    return Candidate(name, subject, parts, "", family if family.name != name else None, first.file.path.parent)
+    return Candidate(
+        name, subject, parts, "", family if family.name != name else None, first.file.path.absolute().parent
+    )
 
 
 def _in_repeat_order(images: list[_Image]) -> list[_Image]:
@@ -249,6 +251,6 @@ def _check_one_file_each(images: list[_Image]) -> None:
         other = seen.setdefault((image.name.image, image.part.component), image.file.path)
         if other != image.file.path:
             raise Refusal(
-                f"{image.file.path}: by its name, the same {image.part.component} image as {other}. "
+                f"{image.file.path}: its name marks it as the same {image.part.component} image as {other}. "
                 "Move or rename one of them."
             )

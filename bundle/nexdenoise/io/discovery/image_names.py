@@ -21,7 +21,7 @@ _BIDS_PART = re.compile(rf"(?:^|_)part-({_WORD})(?=_|$)", re.IGNORECASE)
 # BIDS field maps number their echoes (_phase1), and dcm2niix may add a trigger time (_ph_t250).
 _LAST_WORD = re.compile(rf"(?:^|[_.-])({_WORD})(?=\d?$|_t\d+$)", re.IGNORECASE)
 _ANY_WORD = re.compile(rf"(?:^|[_.-])({_WORD})(?![a-z])", re.IGNORECASE)
-# Dixon's echoes and the stages of a contrast agent's passage are magnitudes.
+# In these names, "phase" means a Dixon echo or a stage of contrast enhancement, and the image is a magnitude.
 _OTHER_PHASE = re.compile(
     r"(?:^|[_.-])(in|out|of|opp|opposed|arterial|portal|venous|delayed)[_.-]phase$", re.IGNORECASE
 )
@@ -47,19 +47,21 @@ _BESIDE_FA = re.compile(r"(.*_)([lv][123]|[ar]d|mo|s0|sse)")  # alone, these can
 
 @dataclass(frozen=True)
 class ImageName:
+    """What a file's name says about its image."""
+
     image: str  # shared by the parts of one image
     scan: str  # shared by its runs as well
     component: Component | None
     run: int | None
     subject: str | None
     contrast: dict[str, str]
-    not_acquired: str | None  # what it is, if it is no part of an acquired image
-    derived: str | None  # the same, by weaker signs, which users overrule by naming the file
+    not_acquired: str | None  # what it is, if it is a scanner's calculated map
+    derived: str | None  # the same for other programs' outputs, which are read if they are named
     is_noise: bool  # acquired with no excitation
 
 
 def parse_name(stem: str, neighbours: Container[str] = ()) -> ImageName:
-    """`neighbours` are the stems, in lower case, of the images in the same folder."""
+    """Parse a name without its extension. `neighbours` are those of the folder's images, in lower case."""
     stem, is_noise = _NOISE.subn("", stem)
     part = _component_word(stem, neighbours)
     # A number after the word stays apart from what is before it, or sub-1_magnitude2 would become sub-12.
@@ -98,7 +100,7 @@ def _derived(stem: str, neighbours: Container[str]) -> str | None:
 
 
 def family_name(name: str) -> str:
-    """Without the echo or the inversion time."""
+    """The name without its echo or inversion number."""
     return _MEMBER.sub("", name).strip("_")
 
 

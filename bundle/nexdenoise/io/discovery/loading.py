@@ -12,11 +12,11 @@ from nexdenoise.io.base.parts import Component, Part
 from nexdenoise.io.base.phase import PhaseUnit, choose_units
 from nexdenoise.io.discovery.value_checks import check_image, check_signed, finite_range
 
-_SLAB = 16  # slices transposed at a time; single slices would be written at a cache line a voxel
+_SLAB = 16  # slices transposed at a time; one at a time would be slow, as z is the fastest axis in memory
 
 
 class RepeatReader:
-    """Reads on through images of one component, or through a pair of components. Each file is read once."""
+    """Reads the volumes of one component, or of a pair of components, in order. Each file is read once."""
 
     def __init__(self, first: Sequence[Part], second: Sequence[Part], phase_units: str | None) -> None:
         self._shape, self._component = first[0].grid.shape, first[0].component

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nexdenoise.io.base.acquisition import contrast_difference
 from nexdenoise.io.base.format import Findings, InputFile
-from nexdenoise.io.base.parts import Candidate
+from nexdenoise.io.base.parts import Candidate, grouped
 from nexdenoise.io.discovery.image_names import family_name, parse_name
 from nexdenoise.io.formats import BY_SUFFIX, FORMATS, image_suffix, stem_of
 from nexdenoise.options import Options
@@ -37,20 +37,22 @@ def noise_files_beside(files: Sequence[InputFile]) -> list[InputFile]:
 
 def attach_noise_scans(candidates: Sequence[Candidate], options: Options, findings: Findings) -> list[Candidate]:
     """The candidates that are images, each with its noise scans. Other noise scans are listed as not used."""
-    scans = [candidate for candidate in candidates if not candidate.parts[0].is_noise]
+    scans = {candidate: candidate for candidate in candidates if not candidate.parts[0].is_noise}
+    by_session = grouped(scans, lambda scan: scan.session)
     is_overruled = any(value is not None for value in (options.noise_scan, options.noise_mask, options.sigma))
     for noise in (candidate for candidate in candidates if candidate.parts[0].is_noise):
         path = noise.parts[0].sources[0]
         if is_overruled:
             findings.leave_unused(path, "a noise scan, as the options say how to measure the noise")
-        elif owners := _owners(noise, scans):
-            scans = [replace(scan, noise=(*scan.noise, noise)) if scan in owners else scan for scan in scans]
+        elif owners := _owners(noise, by_session.get(noise.session, [])):
+            scans |= {scan: replace(scan, noise=(*scans[scan].noise, noise)) for scan in owners}
         else:
             findings.leave_unused(path, "a noise scan of no known image; give it with --noise-scan")
-    return scans
+    return list(scans.values())
 
 
 def _owners(noise: Candidate, scans: Sequence[Candidate]) -> list[Candidate]:
+    """Those of the scans in its folder or study that a noise scan belongs to."""
     own = noise.parts[0]
     if FORMATS[own.format].read_header:
         images = {path.absolute() for path in _images_of(own.sources[0])}
@@ -64,7 +66,7 @@ def _owners(noise: Candidate, scans: Sequence[Candidate]) -> list[Candidate]:
     alike = [
         scan
         for scan in scans
-        if (scan.session, scan.subject) == (noise.session, noise.subject)
+        if scan.subject == noise.subject
         and not (own.grid.difference(scan.parts[0].grid) or contrast_difference(settings, scan.parts[0].contrast))
     ]
     return alike if len(alike) == 1 else []

@@ -16,7 +16,7 @@ _OVER_TIME = (SeriesKind.FMRI, SeriesKind.DYNAMIC, SeriesKind.OTHER)
 
 
 def result_fields(scan: FoundScan) -> dict[str, Any]:
-    """A field in which the result's volumes differ becomes a list where BIDS allows that, and is left out otherwise."""
+    """The sidecar fields of a scan's result. One that differs between volumes is a list if BIDS allows, or dropped."""
     volumes = list(_of_volumes(scan))
     if not scan.options.each:
         volumes = [volumes[index] for index in first_repeats(scan.contrasts) or (0,)]
@@ -27,7 +27,7 @@ def result_fields(scan: FoundScan) -> dict[str, Any]:
             fields[name] = value
         elif name in VOLUME_FIELDS:
             fields[name] = values
-    # In DICOM it is the time between excitations; in BIDS, between the volumes of a time series.
+    # In DICOM, RepetitionTime is the time between excitations; in BIDS, between the volumes of a time series.
     step, stated = scan.acquisitions[0].time_step, fields.get("RepetitionTime")
     is_open = stated is None or (FORMATS[scan.format].find_scans and not math.isclose(stated, step or 0, rel_tol=1e-3))
     if step and scan.kind in _OVER_TIME and is_open and "VolumeTiming" not in fields:

@@ -43,15 +43,18 @@ _MARKING = {"ArterialSpinLabelingType": SeriesKind.ASL, "TaskName": SeriesKind.F
 
 @dataclass(frozen=True)
 class Sidecar:
+    """What the sidecars of one image say."""
+
     part: Part  # as it was given, with what the sidecars add
     component: Component | None
     not_acquired: str | None  # what the image is, if it is no part of an acquired one
     fields: Mapping[str, Any]  # of its JSON files
-    series: int | None
+    series: int  # its number, or 0
     acquisition: tuple[str, str] | None  # time and protocol, which the series of one acquisition share
 
 
 def read_sidecar(image: InputFile, part: Part, named_component: Component | None) -> Sidecar:
+    """Read an image's own and inherited sidecars. `named_component` is what its name or the options say it is."""
     files, bvals, bvecs = (sidecars_of(image.path, suffix) for suffix in SIDECAR_SUFFIXES)
     path = files[-1] if files else image.path
     fields = read_fields(files)
@@ -106,7 +109,7 @@ def read_sidecar(image: InputFile, part: Part, named_component: Component | None
             component,
             _not_acquired(fields, words, Component.PHASE in (component, named_component)),
             fields,
-            int(fields["SeriesNumber"]) if "SeriesNumber" in fields else None,
+            int(fields.get("SeriesNumber", 0)),
             (str(fields["AcquisitionTime"]).partition(".")[0], str(fields.get("ProtocolName"))) if timed else None,
         )
 
@@ -124,7 +127,7 @@ def _numbers(path: Path, key: str, value: Any) -> list[float]:
 
 
 def _marked_kind(image: InputFile, fields: dict[str, Any], words: list[str], count: int) -> SeriesKind | None:
-    """Files of one volume each are runs, and so repeats, unless they are named together and hold time points."""
+    """The kind of series. Files of one volume count as time points only if they were named on the command line."""
     suffix = image.stem.partition("_denoised")[0].rpartition("_")[2]
     names = [*words, suffix, *(fields.get(key, "") for key in _NAMES)]
     sequence = [word for text in _words(fields.get("ScanningSequence", [])) for word in text.split("_")]
@@ -184,7 +187,7 @@ def _acquisitions(
 
 
 def _acquired_matrix(fields: dict[str, Any], grid: Grid) -> tuple[int | None, int | None, int | None]:
-    """Later steps may have cropped or resampled the image, and then the header's counts say nothing of it."""
+    """The acquired matrix along x, y and z; unknown if the image was cropped or resampled since."""
     readout, phase, through = _encoding_axes(fields, grid)
     if phase is None or fields.get("ReconMatrixPE", grid.shape[phase]) != grid.shape[phase]:
         return None, None, None
@@ -198,7 +201,7 @@ def _acquired_matrix(fields: dict[str, Any], grid: Grid) -> tuple[int | None, in
 
 
 def _encoding_axes(fields: dict[str, Any], grid: Grid) -> tuple[int | None, int | None, int | None]:
-    """Of readout, phase and slice. dcm2niix reorders the axes of a 3D scan, but keeps the directions that DICOM had."""
+    """The readout, phase and slice axes. dcm2niix reorders a 3D scan's axes, but records DICOM's directions."""
     is_sliced = is_2d(fields.get("MRAcquisitionType"))
     phase = {"i": 0, "j": 1, "k": 2}.get(str(fields.get("PhaseEncodingDirection", fields.get("PhaseEncodingAxis")))[0])
     in_plane = [0, 1] if is_sliced else []

@@ -19,7 +19,7 @@ _BIDS_DEPTH = 4  # the data type's folder, the session's, the subject's and the 
 
 
 def sidecars_of(image: Path, suffix: str) -> list[Path]:
-    """Those that it inherits by the rule of BIDS, from the most general on, and then its own."""
+    """An image's files with this extension: those that it inherits in BIDS, most general first, and then its own."""
     *entities, kind = stem_of(image).split("_")
     folders = absolute(image).parents[:_BIDS_DEPTH] if image.name.startswith("sub-") else ()
     root = next((depth for depth, folder in enumerate(folders) if (folder / DESCRIPTION).is_file()), 0)
@@ -39,6 +39,7 @@ def read_fields(sidecars: Iterable[Path]) -> dict[str, Any]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """A sidecar's fields, without the empty ones."""
     with reading(path, "JSON"):
         try:
             fields = json.loads(path.read_bytes())
@@ -52,7 +53,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_table(path: Path, width: int, count: int) -> np.ndarray:
-    """(volume, width), whether volumes run across the file, as FSL has them, or down it."""
+    """A .bval (`width` 1) or .bvec (3) for `count` volumes, as (volume, width). It may be stored transposed."""
     with reading(path, "UTF-8 text"):
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     rows = [words for line in lines if (words := line.partition("#")[0].replace(",", " ").split())]

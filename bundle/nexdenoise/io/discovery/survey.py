@@ -1,6 +1,5 @@
-"""Find the scans among files and folders, from headers and the few voxels that show a label image."""
+"""Find the scans among files and folders, mostly from their headers."""
 
-import glob
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -20,8 +19,8 @@ from nexdenoise.io.discovery.found_scan import FoundScan, assemble, noise_option
 from nexdenoise.io.discovery.image_files import find_image_scans
 from nexdenoise.io.discovery.noise_scans import attach_noise_scans, given_noise_paths, noise_files_beside
 from nexdenoise.io.discovery.walk import entry_point, list_files
-from nexdenoise.io.formats import FORMATS, stem_of, titles
-from nexdenoise.io.record import read_record, recorded_files
+from nexdenoise.io.formats import FORMATS, titles
+from nexdenoise.io.record import read_record, record_path, recorded_files
 from nexdenoise.options import DEFAULT_OPTIONS, Options
 from nexdenoise.scan import Scan
 
@@ -31,16 +30,18 @@ _UNWEIGHTED = 50  # s/mm²; smaller b-values may come without a direction
 
 @dataclass(frozen=True)
 class Survey:
+    """What a set of inputs holds: scans, files that are not used, and refusals."""
+
     inputs: tuple[Path, ...]
     scans: list[FoundScan]
     passed_over: list[PassedOver]
     unused_images: list[PassedOver]  # the MR images among passed_over, such as a velocity map
     refused: list[Refused]
-    files: list[Path]  # every file seen, but for earlier results that are no input
+    files: list[Path]  # every file seen, except earlier results; none may be overwritten
     options: Options
 
     def require_scans(self) -> None:
-        """Refuse inputs in which there is no scan at all, sound or broken."""
+        """Refuse inputs in which there is no scan at all, intact or damaged."""
         if self.scans or self.refused:
             return
         path, reason = (self.unused_images or self.passed_over or [PassedOver(self.inputs[0], "empty")])[0]
@@ -50,8 +51,8 @@ class Survey:
         )
 
     def all_scans(self) -> list[FoundScan]:
-        """Each image with its repeats, for training and studies, which cannot go on without a broken scan."""
-        images = [image for scan in self._sound_scans() for image in scan.results]
+        """Each image with its repeats, for training and studies. A series or a damaged scan is refused."""
+        images = [image for scan in self._intact_scans() for image in scan.results]
         if series := next((image for image in images if image.kind), None):
             raise Refusal(
                 f"{series.sources[0]}: {series.description}, and only repeats of one image can be used here. "
@@ -59,14 +60,15 @@ class Survey:
             )
         return images
 
-    def _sound_scans(self) -> list[FoundScan]:
+    def _intact_scans(self) -> list[FoundScan]:
         self.require_scans()
         if self.refused:
             raise self.refused[0].refusal
         return self.scans
 
     def only_scan(self, remedy: str) -> FoundScan:
-        if len(self._sound_scans()) > 1:
+        """The one scan. If there are several, the refusal gives `remedy` and the options that would join them."""
+        if len(self._intact_scans()) > 1:
             names = ", ".join(scan.name for scan in self.scans[:3]) + ", …" * (len(self.scans) > 3)
             raise Refusal(
                 f"{self.inputs[0]}: {len(self.scans)} scans were found ({names}). {remedy}{self._how_to_join()}"
@@ -80,14 +82,17 @@ class Survey:
             with suppress(Refusal):
                 if len({scan.shape for scan in self.scans}) == 1:
                     survey = find_scans(self.inputs, replace(self.options, **{option: True}))  # type: ignore[arg-type]
-                    (scan, *others) = survey._sound_scans()
+                    (scan, *others) = survey._intact_scans()
                     if not others and (scan.kind or not self.scans[0].kind):  # time points must not be averaged
                         advice += f" If they are {what}, give --{option.replace('_', '-')}."
         return advice
 
 
 def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Survey:
-    """A broken scan is listed in `refused`. Only a mistake in the inputs or options as a whole is raised."""
+    """Find the scans in these files and folders, without loading them.
+
+    A damaged scan is listed in `refused`. Only a mistake in the inputs or options as a whole is raised.
+    """
     if options.phase_units is not None and options.phase_units not in PHASE_UNITS:
         raise Refusal(f"--phase-units {options.phase_units}: unknown units. Choose from {', '.join(PHASE_UNITS)}.")
     findings = Findings()
@@ -97,10 +102,10 @@ def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Su
     paths = (*_entry_points(inputs), *options.phase, *options.imaginary)
     files += noise_files_beside(files)
     reserved = _reserved_files(options, paths)
-    for file in files:
-        if file.path.resolve() in reserved:
-            findings.pass_over(file.path, "given with --noise-scan, --noise-mask or --sigma")
-    _read_headers([file for file in files if file.path.resolve() not in reserved], options, findings)
+    by_use = grouped(files, lambda file: bool(reserved) and file.path.resolve() in reserved)
+    for file in by_use.get(True, ()):
+        findings.pass_over(file.path, "given with --noise-scan, --noise-mask or --sigma")
+    _read_headers(by_use.get(False, []), options, findings)
     candidates = _without_results(findings, {file.path for file in files if file.named})
     candidates = _join_repeats(attach_noise_scans(candidates, options, findings), paths, options, findings)
     candidates = [
@@ -116,12 +121,8 @@ def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Su
         raise Refusal(f"{paths[0]}: no phase image is used, so --phase-units has no effect. Name it with --phase.")
     results = findings.results - {path for candidate in candidates for part in candidate.parts for path in part.sources}
     results |= {file for result in {*results, *(path.parent for path in results)} for file in recorded_files(result)}
-    others = [
-        *(path for path in seen if path not in results),
-        *(file.path for file in files if file.path not in results),
-        *reserved,
-    ]
-    return Survey(paths, scans, findings.passed_over, unused, findings.refused, others, options)
+    others = [path for path in dict.fromkeys((*seen, *(file.path for file in files))) if path not in results]
+    return Survey(paths, scans, findings.passed_over, unused, findings.refused, [*others, *reserved], options)
 
 
 def read_scan(paths: Path | Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Scan:
@@ -162,8 +163,7 @@ def _reserved_files(options: Options, inputs: Sequence[Path]) -> set[Path]:
     files = set()
     for path in (path.resolve() for path in given_noise_paths(options)):
         if not path.is_dir():
-            header = entry_point(path)
-            files |= {path, header, *header.parent.glob(f"{glob.escape(stem_of(header))}.json")}
+            files |= {path, entry_point(path), record_path(entry_point(path))}
         elif not any(given.resolve().is_relative_to(path) for given in inputs):
             files |= {file.resolve() for file in path.rglob("*") if file.is_file()}
     return files
@@ -229,7 +229,7 @@ def _without_results(findings: Findings, named: set[Path]) -> list[Candidate]:
 def _join_repeats(
     candidates: list[Candidate], inputs: tuple[Path, ...], options: Options, findings: Findings
 ) -> list[Candidate]:
-    """Join what the user gave as repeats: with --as-repeats everything, else whole images that were named."""
+    """Join the images that were named one by one into one scan; with --as-repeats, join everything."""
     named = set(inputs)
 
     def is_repeat(candidate: Candidate) -> bool:
@@ -251,7 +251,7 @@ def _join_repeats(
 
 
 def _without_trace(candidate: Candidate, options: Options, findings: Findings) -> Candidate:
-    """Philips appends the mean of the directions. In a tensor fit, it would pass for an unweighted volume."""
+    """Leave out the mean of the diffusion directions that Philips appends. A fit would take it for b = 0."""
 
     def is_trace(part: Part) -> bool:
         first = part.acquisitions[0]

@@ -9,10 +9,11 @@ from nexdenoise.io.base.parts import Part
 from nexdenoise.io.base.phase import spanning_units
 from nexdenoise.io.formats import FORMATS
 
-_FEWEST_VOXELS = 2000  # for the shares below to mean anything
+_FEWEST_VOXELS = 2000  # for the fractions below to be reliable
 
 
 def finite_range(volumes: np.ndarray) -> tuple[float, float]:
+    """The lowest and highest finite value."""
     low, high = math.inf, -math.inf
     for volume in volumes:
         finite = np.isfinite(volume)
@@ -22,7 +23,7 @@ def finite_range(volumes: np.ndarray) -> tuple[float, float]:
 
 
 def check_image(part: Part, volumes: np.ndarray, has_phase: bool) -> None:
-    """Of an image that is marked as a magnitude, or not at all. One that has no phase may be signed."""
+    """Refuse supposed magnitudes, (volume, x, y, z), that are phase or CT. Without a phase, they may be signed."""
     for volume in volumes:
         some = np.nan_to_num(volume[:, :, :: max(1, volume.shape[2] // 32)], posinf=0, neginf=0)
         is_signed = _has_negative_regions(some)
@@ -46,7 +47,7 @@ def check_image(part: Part, volumes: np.ndarray, has_phase: bool) -> None:
 
 
 def check_signed(part: Part, volumes: np.ndarray) -> None:
-    """Noise alone takes a real or imaginary part below zero. Philips stores them raised by half their range."""
+    """Refuse a real or imaginary part with no negative value: noise would give some, so its offset is lost."""
     low, high = finite_range(volumes)
     if 0 <= low < high:
         raise Refusal(
@@ -56,7 +57,7 @@ def check_signed(part: Part, volumes: np.ndarray) -> None:
 
 
 def _has_negative_regions(values: np.ndarray) -> bool:
-    """Interpolation leaves a magnitude slightly negative here and there, which cancels in means of 4×4 voxels."""
+    """Whether means of 4×4 voxels are negative. The ringing of an interpolated magnitude cancels in those."""
     if values.min() >= 0:
         return False
     nx, ny = (min(4, length) for length in values.shape[:2])
@@ -73,7 +74,7 @@ def _is_hounsfield(values: np.ndarray) -> bool:
 
 
 def _is_wrapped_phase(values: np.ndarray) -> bool:
-    """A 12-bit magnitude can span a turn too, but it seldom leaps from one end of it to the other."""
+    """Whether neighbouring voxels often jump by nearly the whole range, as a 12-bit magnitude's seldom do."""
     low, high = float(values.min()), float(values.max())
     if values[1:].size < _FEWEST_VOXELS or not spanning_units(low, high):
         return False

@@ -76,12 +76,12 @@ def _check_inputs(inputs: Sequence[Path]) -> None:
 
 
 def _is_image(path: Path) -> bool:
-    """A file that cannot be opened is refused when its turn comes."""
+    """Whether its contents show an image. An unreadable file is refused later."""
     return os.access(path, os.R_OK) and format_of(path) is not None
 
 
 def entry_point(path: Path) -> Path:
-    """Users point at a DICOMDIR to mean its folder, and at a data file to mean its header."""
+    """The path to read when users name this one: a DICOMDIR's folder, a data file's header, or the path itself."""
     if path.name.upper() == "DICOMDIR" and path.is_file():
         return path.parent
     if path.is_file() and (suffix := HEADER_OF_DATA.get(path.suffix.lower())) and not _is_image(path):

@@ -16,7 +16,7 @@ from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import unit_vector
 from nexdenoise.io.base.format import Format
 from nexdenoise.io.base.guards import check_grid, check_stored_size, reading
-from nexdenoise.io.base.native import call_apart
+from nexdenoise.io.base.native import call_in_helper
 from nexdenoise.io.base.parts import LPS_TO_RAS, Component, Grid, Part
 from nexdenoise.io.base.series_kinds import SeriesKind
 from nexdenoise.scan import Acquisition, Scan
@@ -31,9 +31,10 @@ def require_itk(path: Path) -> None:
 
 
 def read_header(name: str, title: str, path: Path) -> Part:
+    """Describe a file of the format with this `name` and `title` from its header."""
     require_itk(path)
     with reading(path, title):
-        return call_apart(_read_header, name, title, path)
+        return call_in_helper(_read_header, name, title, path)
 
 
 def _read_header(name: str, title: str, path: Path) -> Part:
@@ -70,7 +71,7 @@ def _read_header(name: str, title: str, path: Path) -> Part:
 
 
 def _weightings(path: Path, count: int) -> tuple[Acquisition, ...]:
-    """By NA-MIC's convention: the longest gradient has the stated b-value, and all are in the measurement frame."""
+    """A NRRD file's gradients. The longest has the stated b-value, and all are in the measurement frame."""
     with path.open("rb") as file:
         text = re.split(rb"\r?\n\r?\n", file.read(_LONGEST_HEADER), maxsplit=1)[0].decode("latin-1")
     fields = dict(re.findall(r"^([^:\n]+):=? *(.*?)\s*$", text, re.MULTILINE))
@@ -88,12 +89,13 @@ def _weightings(path: Path, count: int) -> tuple[Acquisition, ...]:
 
 
 def write(title: str, scan: Scan, image: np.ndarray, path: Path, provenance: Mapping[str, Any]) -> None:
+    """Write `image`, (x, y, z) or (volume, x, y, z), on the scan's grid."""
     voxels = np.ascontiguousarray(np.swapaxes(image, -1, -3))
     # ITK gives no cause when a write fails, so it does not write where the result goes.
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, path.name)
         with suppress(RuntimeError):
-            call_apart(_write, title, voxels, LPS_TO_RAS @ scan.affine, scan.spacing, draft)
+            call_in_helper(_write, title, voxels, LPS_TO_RAS @ scan.affine, scan.spacing, draft)
         # Nor does it report one that fails as the file is closed. Both formats end in the raw voxels.
         offset = draft.stat().st_size - voxels.nbytes if draft.exists() else 0
         if offset <= 0 or not np.array_equal(np.fromfile(draft, "<u4", offset=offset), voxels.ravel().view("u4")):
@@ -139,7 +141,7 @@ def _data_file(path: Path) -> Path:
 
 def _slices(path: Path, title: str, axes: int, is_complex: bool) -> Iterator[np.ndarray]:
     with reading(path, title):
-        voxels = call_apart(_read_voxels, path, title, axes)
+        voxels = call_in_helper(_read_voxels, path, title, axes)
     for channel in np.moveaxis(voxels.view(np.complex64) if is_complex else voxels, -1, 0):
         for plane in channel:
             yield plane.T

@@ -35,6 +35,7 @@ _GEOMETRY_FIELDS = (
 
 
 def read_header(path: Path) -> Part:
+    """Describe a NIfTI file from its header."""
     with reading(path, "NIfTI"):
         image = _open(path)
         header, voxels = image.header, image.dataobj

@@ -16,6 +16,8 @@ General = Mapping[str, Any]
 
 
 def series_kind(general: General, rows: np.ndarray) -> SeriesKind | None:
+    """The kind of series, given the header's general section and its table of images."""
+
     def varies(column: str) -> bool:
         return column in (rows.dtype.names or ()) and len(np.unique(rows[column])) > 1
 
@@ -30,7 +32,7 @@ def series_kind(general: General, rows: np.ndarray) -> SeriesKind | None:
 
 
 def par_acquisition(general: General, rows: np.ndarray, row: np.void, kind: SeriesKind | None) -> Acquisition:
-    """Of the volume that begins with `row`."""
+    """The settings of the volume whose first image is `row`."""
     b_value = float(row["diffusion_b_factor"]) if kind is SeriesKind.DIFFUSION else None
     posterior, superior, left = row["diffusion"] if b_value and "diffusion" in (row.dtype.names or ()) else (0, 0, 0)
     is_sliced, is_cine = is_2d(general.get("scan_mode")), kind is SeriesKind.CINE
@@ -55,7 +57,7 @@ def par_acquisition(general: General, rows: np.ndarray, row: np.void, kind: Seri
 
 
 def par_fields(general: General, row: np.void) -> dict[str, Any]:
-    """Under the names that BIDS gives. The header has no polarity, slice timing or field strength."""
+    """Sidecar fields under their BIDS names. The header has no polarity, slice timing or field strength."""
     axis = _phase_axis(general, row)
     return {
         "Manufacturer": "Philips",

@@ -54,6 +54,7 @@ class _Par:
 
 
 def find_parrec_scans(files: Sequence[InputFile], options: Options, findings: Findings) -> None:
+    """Add the files' scans to `findings`."""
     # A real-time export is one numbered file for each repeat. Any other file is a scan in itself.
     for numbered in grouped(files, lambda file: (file.path.parent, file.stem.rstrip("0123456789"))).values():
         pars, refusals = [], len(findings.refused)

@@ -29,7 +29,7 @@ _OF_A_DERIVED_SOURCE = ("SkullStripped", "SpatialReference", "Resolution")
 
 
 def check_ours(output: Path, root: Path) -> None:
-    """Results are never mixed into the input dataset, nor into another program's."""
+    """Refuse an output folder that is the input dataset, or another program's."""
     if not (output / DESCRIPTION).exists():
         return
     makers = read_json(output / DESCRIPTION).get("GeneratedBy")
@@ -42,7 +42,7 @@ def check_ours(output: Path, root: Path) -> None:
 
 
 def describe_dataset(output: Path, root: Path, version: str, other_outputs: Iterable[Path]) -> None:
-    """What the files say already is kept, since users add to them."""
+    """Write dataset_description.json and .bidsignore. What users have added to them is kept."""
     description = {
         "Name": f"Denoised by {PROGRAM}",
         "BIDSVersion": _BIDS_VERSION,
@@ -120,5 +120,5 @@ def _intended_for(targets: Any, place: BidsPlace, options: Options) -> list[str]
 
 
 def _link(output: Path, root: Path) -> str | None:
-    """Only from within the dataset: the names of folders around it can hold patient details."""
+    """The relative path to the input dataset, if the output lies in it. Folders outside it can name the patient."""
     return Path(os.path.relpath(root, output)).as_posix() if absolute(output).is_relative_to(root) else None

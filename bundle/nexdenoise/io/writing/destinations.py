@@ -1,4 +1,4 @@
-"""Where each scan's result goes, and what may be there already."""
+"""The path of each scan's result, and the checks on what is there already."""
 
 import itertools
 import json
@@ -33,6 +33,7 @@ class Output(ABC):
         self._inputs: set[FileIdentity] = set()
 
     def protect_inputs(self, survey: Survey) -> None:
+        """Remember the survey's files, so that none is overwritten."""
         files = [*survey.files, *(path for scan in survey.scans for path in scan.sources + scan.sidecars)]
         self._inputs = {FileIdentity(path) for path in files if path.exists()}
 
@@ -41,11 +42,11 @@ class Output(ABC):
             refuse_input(target, self._inputs, self.option)
 
     def targets(self, scan: FoundScan) -> list["Target"]:
-        """In a folder, each echo or inversion time has a file of its own."""
+        """The files for a scan. In a folder, each echo or inversion time has its own."""
         return [Target(self, one, self.path_for(one)) for one in ((scan,) if self.is_one_file else scan.results)]
 
     def files_of(self, path: Path, scan: FoundScan) -> list[Path]:
-        """All that is written for `path`."""
+        """The file at `path`, and those that are written beside it."""
         return [path]
 
     def folder_for(self, scan: FoundScan) -> Path:
@@ -68,6 +69,8 @@ class Output(ABC):
 
 
 class Target(NamedTuple):
+    """One file that is to be written for a scan."""
+
     output: Output
     scan: FoundScan
     path: Path
@@ -191,7 +194,7 @@ class Destinations(Output):
 
 
 def _needs_sidecar(scan: FoundScan) -> bool:
-    """Whether converters need the vendor's private headers for its analysis, which a derived series cannot keep."""
+    """Whether its analysis needs the vendor's private headers, which a derived DICOM series cannot keep."""
     return scan.kind in EPI_KINDS
 
 
@@ -210,6 +213,7 @@ def _place(path: Path) -> Path:
 
 
 def check_writable(folder: Path, option: str = "--output") -> None:
+    """Refuse a folder that cannot be made or written to."""
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not existing.is_dir():
         raise Refusal(f"{existing}: not a folder, so results cannot go in it. Choose another {option}.")

@@ -9,7 +9,7 @@ from nexdenoise.scan import Acquisition
 
 
 def gradient_files(acquisitions: Sequence[Acquisition], affine: np.ndarray) -> dict[str, str]:
-    """The text of each, by its suffix, as far as the source gives the weighting of these volumes."""
+    """The text of the .bval and the .bvec file, by extension, as far as the volumes' weightings are known."""
     b_values, directions = [one.b_value for one in acquisitions], [one.diffusion_direction for one in acquisitions]
     files = {}
     if b_values and None not in b_values:

@@ -1,4 +1,4 @@
-"""Write a result and its sidecar, whole or not at all."""
+"""Write a result and its sidecar atomically."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -58,9 +58,10 @@ def staged_image(
     with_gradients: bool = True,
     copied: Mapping[str, Path] | None = None,
 ) -> Iterator[None]:
-    """Write an image and its sidecars under hidden names, which become the real ones if the block raises nothing.
+    """Write an image and its sidecars under hidden names, and rename them if the block raises nothing.
 
-    `copied` are files of the source that go beside the image as they are, by the suffixes that they get.
+    `image` is (x, y, z) or (volume, x, y, z). `copied` maps suffixes to source files that are copied beside it. A
+    complex image with a BIDS derivative's name is written as a magnitude and a phase.
     """
     format = result_format(path, np.iscomplexobj(image), option)
     if image.ndim not in (3, 4) or image.shape[-3:] != scan.repeats.shape[1:]:
@@ -108,7 +109,7 @@ def result_files(path: Path, is_complex: bool, suffixes: Collection[str]) -> lis
 
 
 def _as_written(scan: Scan, count: int) -> Scan:
-    """With a header and an acquisition for each volume of the result: those of its first repeat."""
+    """The scan with one header and acquisition for each of the result's `count` volumes: those of its first repeat."""
     if count == len(scan.repeats):
         return scan
     volumes = first_repeats(scan.contrasts) if count > 1 and scan.contrasts else range(count)
@@ -124,5 +125,6 @@ def already_exists(path: Path, detail: str = "", option: str = "--output") -> Re
 
 
 def refuse_input(target: Path, inputs: set[FileIdentity], option: str) -> None:
+    """Refuse to write over one of the inputs."""
     if target.exists() and FileIdentity(target) in inputs:
         raise Refusal(f"{target}: this is an input, and inputs are never overwritten. Choose another {option}.")

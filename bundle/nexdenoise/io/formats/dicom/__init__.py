@@ -1,4 +1,4 @@
-"""DICOM: files → frames → stacks → volumes, and a derived series back. Only the modules within import pydicom."""
+"""Read and write DICOM. Files are split into frames, which are sorted into stacks and then into volumes."""
 
 from typing import Any
 

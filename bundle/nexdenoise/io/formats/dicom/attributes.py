@@ -20,11 +20,13 @@ XA_SERIES, XA_FRAME = "SIEMENS MR SDS 01", "SIEMENS MR SDI 02"  # the private cr
 
 
 def header_reader() -> Callable[[Path], Dataset]:
-    """It keeps the last header, as that of an enhanced file can take seconds to read."""
+    """A function that reads a header and caches the last one, as that of an enhanced file can take seconds."""
     return lru_cache(maxsize=1)(partial(dcmread, stop_before_pixels=True, force=True))
 
 
 class Attributes:
+    """The attributes of one frame, looked up by their DICOM keywords."""
+
     def __init__(self, dataset: Dataset, frame: int) -> None:
         self.dataset = dataset
         self.vendor = vendor_of(dataset.get("Manufacturer", ""))
@@ -87,11 +89,12 @@ class Attributes:
 
 
 def as_list(value: Any) -> list[Any]:
+    """The values of an attribute that may have none, one or several."""
     return [] if value is None else list(value) if isinstance(value, list | MultiValue) else [value]
 
 
 class _PrivateElements:
-    """A private element may have moved to another block, or lost its VR or its creator on the way here."""
+    """Finds private elements, also if an archive has moved them to another block or dropped their VR or creator."""
 
     def __init__(self, layer: Dataset, vendor: str) -> None:
         self._layer, self._vendor = layer, vendor

@@ -18,6 +18,8 @@ Vector = tuple[float, ...]
 
 
 class Weighting(NamedTuple):
+    """The b-value, in s/mm², and the gradient direction of a frame."""
+
     b_value: float | None = None
     stated: Vector | None = None  # the direction, in the vendor's own axes
     direction: Vector | None = None  # in LPS, where that can be told
@@ -25,6 +27,7 @@ class Weighting(NamedTuple):
 
 
 def weighting(attributes: Attributes) -> Weighting:
+    """Read the weighting from the standard attributes or the vendor's own."""
     b_value, matrix = _b_value(attributes), _b_matrix(attributes)
     if b_value is None and matrix is not None:
         b_value = float(round(np.trace(matrix)))
@@ -79,7 +82,7 @@ def _vector(values: Iterable[Any]) -> Vector | None:
 
 
 def canon_comment(attributes: Attributes) -> re.Match[str] | None:
-    """As in b=1500(0.445,0.000,0.895), where its classic images have no other direction."""
+    """The comment in which Canon's classic images give their only direction, such as b=1500(0.445,0.000,0.895)."""
     is_needed = attributes.vendor == "canon" and not attributes.get("DiffusionGradientOrientation")
     return _CANON_COMMENT.search(attributes.text("ImageComments")) if is_needed else None
 
@@ -99,7 +102,7 @@ def _image_axes(attributes: Attributes) -> np.ndarray | None:
 
 
 def _to_patient(attributes: Attributes, vector: Vector) -> Vector | None:
-    """How those axes lie is known only for a patient who lies head first and supine."""
+    """Turn a GE or Canon direction into LPS. This is known only for a patient who lies head first and supine."""
     encoded, axes = attributes.text("InPlanePhaseEncodingDirection")[:3], _image_axes(attributes)
     if attributes.text("PatientPosition") != "HFS" or encoded not in ("ROW", "COL") or axes is None:
         return None

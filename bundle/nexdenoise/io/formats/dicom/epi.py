@@ -1,4 +1,4 @@
-"""What the correction of an EPI scan's distortion and slice timing needs, by each vendor's conventions."""
+"""The phase encoding, readout time and slice timing of EPI, by each vendor's conventions."""
 
 import math
 import struct
@@ -49,7 +49,7 @@ def _ge_forwards(attributes: Attributes) -> bool | None:
 
 
 def readout(attributes: Attributes, acquired: int | None, lines: int) -> dict[str, Any]:
-    """The effective times, which FSL and BIDS define for the `lines` of the image along the phase axis."""
+    """The effective readout time and echo spacing in seconds, as BIDS defines them for `lines` along the phase axis."""
     if attributes.vendor == "philips":
         frequency = attributes.number("ImagingFrequency", "TransmitterFrequency")
         return philips_readout(

@@ -31,7 +31,7 @@ _CSA_ITEMS = 6  # Siemens pads each field with empty items, and dcm2niix reads o
 
 
 def add_epi_notes(dataset: Dataset, source: Attributes, fields: Mapping[str, Any]) -> None:
-    """`dataset` has its public attributes already, and `fields` are those of the source's series."""
+    """Add them to `dataset`, which has its public attributes already. `fields` are the source's sidecar fields."""
     direction = fields.get("PhaseEncodingDirection")
     if source.vendor == "siemens":
         header = {
@@ -62,13 +62,13 @@ def add_epi_notes(dataset: Dataset, source: Attributes, fields: Mapping[str, Any
 
 
 def _drop_public_weighting(dataset: Dataset) -> None:
-    """Converters would turn and scale it as they do the vendor's own."""
+    """Remove the standard b-value and direction, which converters would wrongly treat as the vendor's own."""
     for keyword in ("DiffusionBValue", "DiffusionGradientOrientation"):
         dataset.pop(keyword, None)
 
 
 def _add(dataset: Dataset, tag: int, creator: str, vr: str, value: Any) -> None:
-    """In the block that the vendor uses, as converters look in no other."""
+    """Add a private attribute in the vendor's usual block, as converters look in no other."""
     if value is not None:
         dataset.add_new((tag >> 16, tag >> 8 & 0xFF), "LO", creator)
         dataset.add_new(tag, vr, value)

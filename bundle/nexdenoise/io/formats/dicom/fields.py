@@ -26,7 +26,7 @@ _NUMBERS = """
 def series_fields(
     frames: Sequence[Frame], later: Sequence[Frame] = (), read_header: Callable[[Path], Dataset] | None = None
 ) -> dict[str, Any]:
-    """From the frames of one volume, and perhaps of the next."""
+    """The sidecar fields of a series, from the frames of its first volume and, if there is one, of the `later` one."""
     first, read_header = frames[0], read_header or header_reader()
     with reading(first.path, "DICOM"):
         attributes = Attributes(read_header(first.path), first.index)
@@ -38,7 +38,6 @@ def series_fields(
             "ScanningSequence": "\\".join(vendors.scanning_sequence(attributes)),
             "RepetitionTime": positive(attributes.number("RepetitionTime"), 1e-3),
             "ImageType": list(first.image_type),
-            "SpinLockTime": first.contrast.get("spin-lock time"),
             "PartialFourier": first.parameters.partial_fourier,
         }
         fields |= _acceleration(attributes) | _phase_encoding(attributes, first)

@@ -28,14 +28,18 @@ _UNSIGNED = "its diffusion directions come from b-matrices, so their signs are u
 
 
 class DicomSeries(NamedTuple):
-    patient: str  # opaque
-    subject: str  # opaque, and by the patient's ID alone, which outlasts a change of name
+    """The identity of a DICOM series."""
+
+    patient: str  # a hash
+    subject: str  # a hash of the patient's ID alone, which stays when a name changes
     study: str
     uid: str
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """One slice of one volume, with all that its header says about it."""
+
     series: DicomSeries
     series_number: int
     pixels: Pixels
@@ -47,14 +51,14 @@ class Frame:
     spacing: np.ndarray  # between rows, then between columns
     slice_spacing: float | None
     thickness: float | None
-    slice_resolution: float | None  # the share of a 3D scan's slices that was acquired
+    slice_resolution: float | None  # the fraction of a 3D scan's slices that was acquired
     planned_slices: int | None
     vendor: str
     component: Component
     scaling: vendors.Scaling
     displayed_scale: tuple[float, float]  # slope and intercept
     contrast: dict[str, Any]
-    image_type: tuple[str, ...]
+    image_type: tuple[str, ...]  # sorted, and without the words that name a component
     kind: SeriesKind | None  # of series, if it has several volumes
     is_mirrored: bool  # stored with its rows in reverse
     repeat: tuple[int, int]  # NEX folder and temporal position; zero where there is none
@@ -62,7 +66,7 @@ class Frame:
     slice_time: float  # seconds, from an origin that the slices of a volume share
     instance: int
     uid: str  # of its file
-    is_uniform: bool  # as in Part
+    is_uniform: bool  # MP2RAGE's UNI image
     is_noise: bool  # acquired with no excitation
     agent: dict[str, str]
     parameters: Acquisition
@@ -87,7 +91,7 @@ def series_of(dataset: Dataset) -> DicomSeries | None:
 
 
 def read_frames(path: Path, dataset: Dataset, file: BinaryIO, place: NexPlace | None) -> tuple[list[Frame], list[str]]:
-    """The frames of acquired images, and what each of the other frames is."""
+    """The file's frames of acquired images, and a description of each frame that is a calculated map."""
     series = series_of(dataset)
     if series is None:
         raise damaged(path, "its header has no series UID")

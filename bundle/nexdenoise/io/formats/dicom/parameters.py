@@ -1,4 +1,4 @@
-"""A frame's `Acquisition`, and the kind of series that it is marked as."""
+"""The acquisition settings of a frame, and the kind of series that it belongs to."""
 
 import math
 
@@ -11,10 +11,11 @@ from nexdenoise.io.formats.dicom.diffusion import Weighting
 from nexdenoise.io.formats.dicom.private import ge, philips, siemens, siemens_setting
 from nexdenoise.scan import Acquisition
 
-_SIEMENS_SHARES = {1: 4 / 8, 2: 5 / 8, 4: 6 / 8, 8: 7 / 8, 16: 1.0}
+_SIEMENS_FRACTIONS = {1: 4 / 8, 2: 5 / 8, 4: 6 / 8, 8: 7 / 8, 16: 1.0}
 
 
 def series_kind(attributes: Attributes, weighting: Weighting, has_agent: bool) -> SeriesKind | None:
+    """What the frame's series is if it has several volumes; None for repeats."""
     names = [
         *vendors.image_type(attributes),
         *map(attributes.text, ("SeriesDescription", "SequenceName", "PulseSequenceName", "AcquisitionContrast")),
@@ -33,6 +34,7 @@ def series_kind(attributes: Attributes, weighting: Weighting, has_agent: bool) -
 
 
 def parameters(attributes: Attributes, weighting: Weighting, kind: SeriesKind | None) -> Acquisition:
+    """The frame's settings, in seconds and millimetres."""
     is_sliced = is_2d(attributes.text("MRAcquisitionType"))
     # The repetition time is a volume's only where one shot makes a slice. GE leaves a pause between volumes out of it.
     step = positive(attributes.number("RepetitionTime"), 1e-3) if is_sliced and is_epi(attributes) else None
@@ -58,11 +60,12 @@ def is_epi(attributes: Attributes) -> bool:
 
 
 def slice_resolution(attributes: Attributes) -> float | None:
+    """The fraction of a Siemens 3D scan's slices that was acquired."""
     return positive(siemens(attributes, 0x00191017, "DS") or siemens_setting(attributes, "sKSpace.dSliceResolution"))
 
 
 def _in_plane_matrix(attributes: Attributes) -> tuple[int | None, int | None]:
-    """Along a row, then down a column. Philips counts for the square to which it pads a narrow image."""
+    """The acquired matrix along a row and down a column. Philips gives that of its padded, square image."""
     readout = attributes.get("MRAcquisitionFrequencyEncodingSteps")
     phase = attributes.get("MRAcquisitionPhaseEncodingStepsInPlane")
     if len(matrix := as_list(attributes.get("AcquisitionMatrix"))) == 4:  # readout x and y, then phase x and y
@@ -72,10 +75,10 @@ def _in_plane_matrix(attributes: Attributes) -> tuple[int | None, int | None]:
 
 
 def _partial_fourier(attributes: Attributes, is_sliced: bool | None) -> float | None:
-    """Only Siemens states the share. Others say at most whether it is used."""
+    """The fraction of k-space that was acquired. Only Siemens states it; others say at most that it is all."""
     axes = ("Phase", "Slice") if is_sliced is False else ("Phase",)
     codes = (siemens_setting(attributes, f"sKSpace.uc{axis}PartialFourier") for axis in axes)
-    shares = [_SIEMENS_SHARES.get(int(code, 0), 0) if code else 0 for code in codes]
+    shares = [_SIEMENS_FRACTIONS.get(int(code, 0), 0) if code else 0 for code in codes]
     if all(shares):
         return math.prod(shares)
     return 1.0 if attributes.text("PartialFourier") == "NO" or philips(attributes, 0x20011019, "CS") == "N" else None

@@ -8,22 +8,20 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from pydicom import Dataset
-from pydicom.encaps import get_frame
 from pydicom.pixels import as_pixel_options, get_decoder
-from pydicom.uid import UID, ImplicitVRLittleEndian, JPEGLSTransferSyntaxes, JPEGTransferSyntaxes
+from pydicom.uid import UID, ImplicitVRLittleEndian, JPEGLSTransferSyntaxes
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.guards import damaged, reading
-from nexdenoise.io.base.native import call_apart
+from nexdenoise.io.base.native import call_in_helper
 
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
-_FRAME_HEADERS = (0xC0, 0xC1, 0xC3)  # baseline, extended, lossless
-_HUFFMAN_TABLE, _START_OF_SCAN = 0xC4, 0xDA
-_OTHER_SEGMENTS = {0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}  # quantisation, restart interval, comment, applications
 
 
 @dataclass(frozen=True, eq=False)
 class Pixels:
+    """Where a file's pixel data are, and how to decode them."""
+
     path: Path
     offset: int  # of the pixel data's value
     syntax: UID
@@ -33,7 +31,7 @@ class Pixels:
     def frame(self, index: int) -> np.ndarray:
         """(row, column), as stored."""
         with reading(self.path, "DICOM"):
-            return call_apart(self._decode, index) if self.syntax.is_compressed else self._decode(index)
+            return call_in_helper(self._decode, index) if self.syntax.is_compressed else self._decode(index)
 
     def _decode(self, index: int) -> np.ndarray:
         with self.path.open("rb") as file:
@@ -41,10 +39,6 @@ class Pixels:
             decoder = get_decoder(self.syntax)
             if not self.syntax.is_compressed:
                 return decoder.as_array(file, index=index, **self.options)[0]
-            if self.syntax in JPEGTransferSyntaxes:
-                stream = get_frame(file, index, number_of_frames=self.options["number_of_frames"])
-                _check_jpeg_header(stream, *(self.options[key] for key in ("rows", "columns", "bits_allocated")))
-                file.seek(self.offset)
             # Where there is a choice, not GDCM: it can abort the process on a damaged stream.
             plugin = next((name for name in ("pydicom", "pyjpegls") if name in decoder.available_plugins), "")
             plugin = "pylibjpeg" if "JPEG 2000" in self.syntax.name else plugin
@@ -52,7 +46,7 @@ class Pixels:
 
 
 def locate_pixels(path: Path, dataset: Dataset, file: BinaryIO) -> Pixels:
-    """`file` stands at the pixel data's tag, where reading the header left it."""
+    """Find and check the pixel data. `file` must be at their tag, where reading the header leaves it."""
     syntax = UID(dataset.file_meta.get("TransferSyntaxUID", ImplicitVRLittleEndian))
     options = as_pixel_options(dataset, pixel_keyword="PixelData", pixel_vr="OW")
     if not _can_decode(syntax):
@@ -83,30 +77,3 @@ def _can_decode(syntax: UID) -> bool:
         return get_decoder(syntax).is_available and not syntax.is_deflated
     except NotImplementedError:
         return False
-
-
-def _check_jpeg_header(stream: bytes, rows: int, columns: int, bits_allocated: int) -> None:
-    """Raise ValueError unless well-formed segments lead to one grey image of this size. On others, GDCM aborts."""
-    if stream[:2] != b"\xff\xd8":
-        raise ValueError("no start of image")
-    position, frames = 2, 0
-    while True:
-        while stream[position : position + 2] == b"\xff\xff":  # fill bytes
-            position += 1
-        lead, marker, length = struct.unpack_from(">BBH", stream, position)
-        body = stream[position + 4 : position + 2 + length]
-        position += 2 + length
-        if marker in _FRAME_HEADERS:
-            precision, *size, channels = struct.unpack_from(">BHHB", body)
-            is_valid = size == [rows, columns] and channels == 1 and 2 <= precision <= bits_allocated
-            frames += 1
-        elif marker == _START_OF_SCAN:
-            is_valid = frames == 1 and len(body) == 6 and body[0] == 1
-        elif marker == 0xE0 and body.startswith(b"JFIF\0"):
-            is_valid = body[5:6] == b"\1"  # the only major version
-        else:
-            is_valid = marker == _HUFFMAN_TABLE or marker in _OTHER_SEGMENTS
-        if lead != 0xFF or length < 2 or not is_valid:
-            raise ValueError(f"a malformed segment, {marker:02X}")
-        if marker == _START_OF_SCAN:
-            return

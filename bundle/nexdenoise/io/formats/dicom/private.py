@@ -1,4 +1,4 @@
-"""Where each vendor keeps its private attributes."""
+"""Look up each vendor's private attributes, by their usual tag and their value representation (VR)."""
 
 import re
 import warnings
@@ -33,7 +33,7 @@ def uih(attributes: Attributes, tag: int, vr: str) -> Any:
 
 
 def siemens_setting(attributes: Attributes, name: str) -> str:
-    """A line of the protocol that Siemens embeds as text."""
+    """The value of a setting in the protocol that Siemens embeds as text; an empty string if it is absent."""
     protocol = siemens(attributes, 0x00291020, "OB") or siemens(attributes, 0x00211019, "OB") or b""
     match = re.search(re.escape(name.encode()) + rb"\s*=\s*(\S+)", protocol)
     return match[1].decode("latin-1") if match else ""

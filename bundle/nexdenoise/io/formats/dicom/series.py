@@ -53,6 +53,7 @@ class _Pool:
 
 
 def find_dicom_scans(files: Sequence[InputFile], options: Options, findings: Findings) -> None:
+    """Add the files' scans to `findings`."""
     places = nex_places(files)
     pool = _Pool()
     for file in files:
@@ -64,7 +65,7 @@ def find_dicom_scans(files: Sequence[InputFile], options: Options, findings: Fin
     for (_, kind), paths in pool.maps.items():
         findings.leave_unused(paths[0], f"{kind}, {len(paths)} slice(s)")
     for (series, reason), paths in pool.others.items():
-        for path in paths:  # in the midst of a scan, users may count it among the slices
+        for path in paths:  # within a series of images, users may expect it to be used
             (findings.leave_unused if series in pool.frames else findings.pass_over)(path, reason)
     findings.refused += pool.broken.values()
     doubtful = _series_beside_unreadable_files(pool, findings)
@@ -112,7 +113,7 @@ def _add_file(source: InputFile, place: NexPlace | None, pool: _Pool, findings: 
 
 
 def _not_an_mr_image(path: Path, dataset: pydicom.Dataset) -> str | None:
-    """Why the file can be passed over, if it can. Another modality's images are a mistake that users must hear of."""
+    """Why the file is passed over, or None for an MR image. Images of other modalities are refused."""
     sop_class = UID(str(dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID") or ""))
     modality = str(dataset.get("Modality") or "")
     if sop_class not in _MR_IMAGES and not (modality or sop_class.type == "SOP Class"):
@@ -131,14 +132,16 @@ def _not_an_mr_image(path: Path, dataset: pydicom.Dataset) -> str | None:
 
 
 def _series_beside_unreadable_files(pool: _Pool, findings: Findings) -> set[DicomSeries | Path]:
-    """A file too damaged to name its series may be an end slice of the one series that shares its folder."""
+    """The series that may lack an end slice, as they alone share a folder with an unreadable file."""
     unreadable = {refused.path for key, refused in pool.broken.items() if key == refused.path}
     doubtful = set()
     for folder in {path.parent for path in unreadable}:
         there = [key for key, frames in pool.frames.items() if any(frame.path.parent == folder for frame in frames)]
         if len(there) == 1 and _may_lack_a_file(pool.frames[there[0]]):
             doubtful.add(there[0])
-            findings.leave_unused(pool.frames[there[0]][0].path, "a series that an unreadable file beside it may be of")
+            findings.leave_unused(
+                pool.frames[there[0]][0].path, "a series that may be incomplete, as a file beside it is unreadable"
+            )
     return doubtful
 
 
@@ -199,7 +202,7 @@ def _candidate(stack: Stack, place: NexPlace | None, options: Options) -> Candid
 
 
 def _volumes(frames: list[Frame], options: Options) -> list[tuple[_Order, Part]]:
-    """Those of one result, each with its place in the order of acquisition."""
+    """The volumes of one result, each with a key that sorts them in the order of acquisition."""
     kind = first_kind(frame.kind for frame in frames)
     is_in_order = bool(kind or frames[0].is_noise or options.each or options.series or options.as_repeats)
     volumes: list[tuple[_Order, Part]] = []

@@ -30,6 +30,8 @@ _Key = tuple[tuple[str, Any], ...]
 
 @dataclass(eq=False)
 class Stack:
+    """The frames of one orientation and contrast, with all their repeats and components."""
+
     frames: list[Frame]
     orientation: str  # names it among the stacks of a series that has several
     contrast: str
@@ -44,6 +46,7 @@ class Stack:
 
 
 def by_orientation(frames: Sequence[Frame]) -> list[list[Frame]]:
+    """Groups of parallel frames."""
     groups: list[list[Frame]] = []
     for frame in frames:
         group = next((group for group in groups if _parallel(group[0], frame)), None)
@@ -70,9 +73,9 @@ def are_separate_stacks(groups: list[list[Frame]]) -> bool:
 
 
 def by_result(frames: Sequence[Frame]) -> dict[str, list[Frame]]:
-    """Frames by the name of their echo, inversion time or image type, each of which has a result of its own.
+    """Split frames by echo, inversion time or image type, each of which gets a result, and name those: e1, c1, ….
 
-    A setting that only changes from slice to slice separates nothing.
+    A setting that differs only between slices does not split them.
     """
     ignored = {*WEIGHTINGS, *_WITHIN.get(first_kind(frame.kind for frame in frames), ())}
     settings = {
@@ -92,7 +95,7 @@ def by_result(frames: Sequence[Frame]) -> dict[str, list[Frame]]:
 
 
 def _match_by_rank(places: list[list[Frame]], keys: dict[Frame, _Key]) -> None:
-    """Times that follow the heartbeat differ from slice to slice. Each slice's nth then counts as the first's nth."""
+    """Match contrasts by their rank at each slice, where cardiac gating makes their times differ between slices."""
     ranked = [
         sorted({keys[frame] for frame in place}, key=lambda key: [sortable(value) for _, value in key])
         for place in places
@@ -129,7 +132,7 @@ def label_results(stacks: Sequence[Stack]) -> None:
 
 
 def shared_type(frames: Sequence[Frame]) -> tuple[object, ...]:
-    """Equal for echoes. Not for images that are calculated from each other, as Dixon's are, and so share noise."""
+    """A key that is equal for echoes, but not for Dixon's images, which are calculated together and share noise."""
     return frames[0].is_mirrored, *(word for word in frames[0].image_type if not re.fullmatch(r"ECHO|(TE)?\d+", word))
 
 
@@ -156,7 +159,7 @@ def _parallel(one: Frame, other: Frame) -> bool:
 
 
 def _same_acquisition(host: Stack, stack: Stack) -> bool:
-    """The slices' places are not compared: a partner with slices missing must be refused, not overlooked."""
+    """Whether two stacks are components of one image. Positions are ignored, so that missing slices get refused."""
     one, other = host.frames[0], stack.frames[0]
     same_study = (one.series.patient, one.series.study) == (other.series.patient, other.series.study)
     if one.series == other.series or not same_study or one.is_noise != other.is_noise:

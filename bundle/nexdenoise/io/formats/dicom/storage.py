@@ -26,6 +26,7 @@ class Storage:
         self._window = np.array([darkest, max(float(np.percentile(some, 99.9)), darkest) or ends.max() or 1.0])
 
     def store(self, dataset: Dataset, plane: np.ndarray, frame: Frame) -> None:
+        """Put one (x, y) slice into `dataset`, with its scale and window."""
         values = _displayed(plane.T, frame)
         # Where no one scale is as fine as the source's, each slice has its own.
         scale = self._scale or _scale_for(values, abs(frame.displayed_scale[0]))
@@ -48,11 +49,12 @@ class Storage:
 
 
 def decimal(value: float) -> str:
+    """A number as a DICOM decimal string, of 16 characters at most."""
     return format_number_as_ds(float(value))
 
 
 def _to_displayed(frame: Frame) -> tuple[float, float]:
-    """Gain and offset from the values that we read. A magnitude made of real and imaginary parts keeps its zero."""
+    """The gain and offset from our values to displayed ones. A magnitude of real and imaginary parts has no offset."""
     slope, intercept = frame.displayed_scale
     gain = slope / frame.scaling.slope
     return gain, intercept - gain * frame.scaling.intercept if frame.component is Component.MAGNITUDE else 0.0
@@ -64,7 +66,7 @@ def _displayed(values: np.ndarray, frame: Frame) -> np.ndarray:
 
 
 def _scale_for(values: np.ndarray, source_step: float) -> tuple[float, float] | None:
-    """Slope 1, or else the source's, with an intercept only for negative values; None if neither holds them."""
+    """The slope, 1 or the source's, and the intercept that fit the values into 16 bits; None if there are none."""
     for slope in (min(1.0, source_step), source_step):
         lowest = min(0, math.floor(values.min() / slope + 0.5))
         if values.max() / slope - lowest < _LARGEST_STORED + 0.5:

@@ -1,4 +1,4 @@
-"""Find the images of a series that are no part of it: those that were sent twice, and planning images."""
+"""Find images that lie in a series without being part of its volumes: duplicates and planning images."""
 
 import filecmp
 import hashlib
@@ -16,13 +16,13 @@ from nexdenoise.io.formats.dicom.pixels import Pixels
 from nexdenoise.io.formats.dicom.stacks import by_orientation, is_localizer
 from nexdenoise.io.formats.dicom.volumes import by_position
 
-_FEWEST_SLICES = 3  # of a stack beside which a lone image is a stray
+_FEWEST_SLICES = 3  # in a stack, for a lone image beside it to count as a planning image
 _MOST_LOCALIZER_SLICES = 9  # in one of its three planes
 _NEARLY_PARALLEL, _ACROSS = math.cos(math.radians(10)), math.cos(math.radians(60))
 
 
 def copies(frames: Sequence[Frame]) -> list[Frame]:
-    """Those with the place, settings, time and values of an earlier one. Values are read only where headers collide."""
+    """The frames with the position, settings, time and values of an earlier one. Few values need to be read."""
     groups = grouped((frame for frame in frames if not frame.pixels.fault), _slot).values()
     usual = min(statistics.multimode(map(len, groups)), default=1)
     digest = cache(_digest)  # the tiles of a mosaic share a stored frame
@@ -60,7 +60,7 @@ def _digest(pixels: Pixels, index: int) -> bytes:
 
 
 def planning_images(frames: Sequence[Frame]) -> list[Frame]:
-    """Those that lie alone in their plane, size or type and are no slice of the stack, or a few that lie across it."""
+    """The frames that are alone in their plane, size or type and fill no gap in the stack, or a few that cross it."""
     planes = by_orientation(frames)
     groups = [by_position(group) for plane in planes for group in grouped(plane, _layout).values()]
     stack = max(groups, key=len)
@@ -83,7 +83,7 @@ def _layout(frame: Frame) -> tuple[object, ...]:
 
 
 def _may_belong(frame: Frame, slices: list[Frame]) -> bool:
-    """A slice that is a little tilted, or that fills a gap or an end of the stack, is judged with the stack."""
+    """Whether a lone frame is nearly parallel to the stack and fits it in size or position."""
     if _alignment(frame, slices[0]) < _NEARLY_PARALLEL:
         return False
     normal = np.cross(*slices[0].orientation)

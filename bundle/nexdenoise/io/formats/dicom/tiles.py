@@ -13,6 +13,8 @@ from nexdenoise.io.formats.dicom.private import siemens, siemens_image_header, u
 
 
 class Tile(NamedTuple):
+    """One slice within a mosaic or grid."""
+
     corner: tuple[int, int]  # first row and column in the stored frame
     shape: tuple[int, int]  # rows, columns
     position: np.ndarray  # of the first voxel, in LPS millimetres
@@ -32,13 +34,14 @@ def grid_slices(path: Path, attributes: Attributes) -> list[Attributes]:
 
 
 def grid_tiles(path: Path, shape: tuple[int, int], slices: list[Attributes]) -> list[Tile]:
+    """The slices of a UIH grid of this shape, in rows and columns."""
     positions = np.array([one.vector("ImagePositionPatient", 3) for one in slices])
     across = _across(len(slices))
     return _tiles(_tile_shape(path, shape, math.ceil(len(slices) / across), across), positions)
 
 
 def mosaic_tiles(path: Path, attributes: Attributes, whole: Tile, axes: np.ndarray, step: float | None) -> list[Tile]:
-    """`axes` lead from one column to the next, and from one row to the next."""
+    """The slices of a Siemens mosaic. `axes` are the steps to the next column and row, and `step` to the next slice."""
     header = siemens_image_header(attributes)
     count = int(header.get("NumberOfImagesInMosaic", [siemens(attributes, 0x0019100A, "US")])[0] or 0)
     direction = np.array(header.get("SliceNormalVector", []), float)

@@ -20,6 +20,8 @@ _PHILIPS_COMPONENTS = COMPONENT_LETTERS | {"CR": Component.REAL}  # corrected fo
 
 @dataclass(frozen=True)
 class Scaling:
+    """Value = slope × stored value + intercept."""
+
     slope: float
     intercept: float
     is_philips_precise: bool = False  # Philips's floating-point values, and not those it displays
@@ -38,7 +40,7 @@ def image_type(attributes: Attributes) -> tuple[str, ...]:
 
 
 def components(attributes: Attributes) -> set[Component]:
-    """What the header says the frame is: nothing if it is silent, two things if it contradicts itself.
+    """The components that the header names: none if it is silent, and two if it contradicts itself.
 
     The vendor's own code comes first. Elsewhere "magnitude" is often just a default, so any other word overrules it.
     """
@@ -82,6 +84,7 @@ def displayed_scale(attributes: Attributes) -> tuple[float, float]:
 
 
 def scaling(attributes: Attributes, is_phase: bool) -> Scaling:
+    """How to turn stored values into the scanner's units: for Philips, its floating-point values."""
     slope, intercept = displayed_scale(attributes)
     for mapping in attributes.dataset.get("RealWorldValueMappingSequence") or []:
         if mapping.get("LUTLabel") == PROGRAM:  # our result of a Philips source
@@ -103,7 +106,7 @@ def scaling(attributes: Attributes, is_phase: bool) -> Scaling:
 
 
 def contrast(attributes: Attributes, weighting: Weighting) -> dict[str, Any]:
-    """The settings that make a frame another image than its neighbour at the same place, not a repeat of it."""
+    """The settings in which frames at one position differ if they are not repeats."""
     settings = {
         "echo time": attributes.number("EffectiveEchoTime", "EchoTime"),
         "echo": attributes.number("EchoNumbers"),
@@ -127,13 +130,13 @@ def type_words(attributes: Attributes) -> tuple[str, ...]:
 
 
 def labelling(attributes: Attributes) -> str | None:
-    """In the words of BIDS."""
+    """label, control or m0scan, for an ASL frame."""
     word = attributes.text("ASLContext") or str(philips(attributes, 0x20051429, "CS") or "")
     return {"L": "label", "C": "control", "M": "m0scan"}.get(word[:1].upper())
 
 
 def scanning_sequence(attributes: Attributes) -> tuple[str, ...]:
-    """As a classic image gives it. An enhanced one says it in other attributes."""
+    """The codes of ScanningSequence, such as SE and EP. An enhanced image gives them in other attributes."""
     echoes = {"SPIN": ("SE",), "GRADIENT": ("GR",)}.get(attributes.text("EchoPulseSequence"), ())
     features = (("EchoPlanarPulseSequence", "EP"), ("InversionRecovery", "IR"))
     return attributes.words("ScanningSequence") or (
@@ -143,7 +146,7 @@ def scanning_sequence(attributes: Attributes) -> tuple[str, ...]:
 
 
 def planned_slices(attributes: Attributes) -> int | None:
-    """How many slices the scanner says it made, which alone can show that the first or last is missing."""
+    """The scanner's count of slices, without which a missing first or last slice cannot be noticed."""
     if "ORIGINAL" not in image_type(attributes):
         return None
     if count := philips(attributes, 0x20011018, "SL"):

@@ -39,8 +39,8 @@ def make_volumes(frames: Sequence[Frame], trust_instance_order: bool) -> list[Pa
         fewest, most = min(places, key=len), max(places, key=len)
         if len(most) > len(fewest) == statistics.median_low(map(len, places)) and (twins := _twins(most)):
             raise Refusal(
-                f"{twins[0].path}: another image than {twins[1].path}, at the same slice, and other slices have no "
-                "such second image. Remove the wrong one, or export the whole series again."
+                f"{twins[0].path}: at the same slice as {twins[1].path} but different, while other slices have only "
+                "one image. Remove the wrong one, or export the whole series again."
             )
         if len(fewest) != len(most):
             raise Refusal(
@@ -54,7 +54,7 @@ def make_volumes(frames: Sequence[Frame], trust_instance_order: bool) -> list[Pa
 
 
 def describe_series(volumes: Sequence[Part], kind: SeriesKind | None) -> list[Part]:
-    """Add what only all the volumes of one result and component show, given them in order."""
+    """Add the time step, kind and b-values, which need all the volumes of one result and component, in order."""
     firsts: list[Frame] = [volume.header[0] for volume in volumes]
     triggers = [frame.parameters.trigger_time or 0 for frame in firsts]
     times = triggers if any(triggers) else [frame.acquisition[1] for frame in firsts]
@@ -63,7 +63,7 @@ def describe_series(volumes: Sequence[Part], kind: SeriesKind | None) -> list[Pa
     has_directions = any("diffusion direction" in frame.contrast for frame in firsts)
 
     def b_value(frame: Frame) -> float | None:
-        """Some leave it out where it is 0; GE can give the highest shell's there."""
+        """For an unweighted volume, some vendors give no b-value, and GE can give that of the highest shell."""
         is_unweighted = frame.vendor == "ge" and has_directions and "diffusion direction" not in frame.contrast
         return None if kind is not SeriesKind.DIFFUSION else 0.0 if is_unweighted else frame.parameters.b_value or 0.0
 
@@ -79,7 +79,7 @@ def describe_series(volumes: Sequence[Part], kind: SeriesKind | None) -> list[Pa
 
 
 def _twins(place: list[Frame]) -> list[Frame]:
-    """Frames at one place that the headers give to one acquisition, if there are any."""
+    """The frames at one position that have the same acquisition number and time, if there are any."""
     return next((same for same in grouped(place, lambda frame: frame.acquisition).values() if len(same) > 1), [])
 
 
@@ -162,7 +162,7 @@ def _slice_step(frames: Sequence[Frame]) -> np.ndarray:
             f"{frames[gaps.argmax()].path}: the next slice is {gaps.max():.3g} mm away, where the spacing is "
             f"{first.slice_spacing or gaps.min():.3g} mm, so a slice is missing or out of line. Export all slices."
         )
-    # Half or less is one of several stacks or a chosen few, and still a true image.
+    # Half or fewer are taken for one of several stacks, or for a deliberate selection.
     if first.planned_slices and first.planned_slices / 2 < len(frames) < first.planned_slices:
         raise Refusal(
             f"{first.path}: its series has {len(frames)} of the {first.planned_slices} slices that the header lists, "

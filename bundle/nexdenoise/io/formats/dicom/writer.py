@@ -51,6 +51,7 @@ _COPIED = """
 
 
 def write_series(scan: Scan, image: np.ndarray, folder: Path, provenance: Mapping[str, Any]) -> None:
+    """Write `image`, (x, y, z) or (volume, x, y, z), into a new folder, as one file for each slice."""
     sources = scan.header or ()
     if not sources or not all(isinstance(frames, tuple) and isinstance(frames[0], Frame) for frames in sources):
         raise Refusal(f"{scan.name}: DICOM needs a DICOM source, for its patient and study. Give --format nifti.")
@@ -129,7 +130,7 @@ def _from_source(source: Attributes, frame: Frame, label: str) -> Dataset:
 
 
 def _describe_sequence(dataset: Dataset, source: Attributes, acquisition: Acquisition) -> None:
-    """What a classic image must say of its sequence, which an enhanced one says in other attributes."""
+    """Fill the sequence attributes of a classic image, which an enhanced source keeps under other names."""
     if (echo_time := source.number("EffectiveEchoTime")) is not None:
         dataset.EchoTime = decimal(echo_time)
     dataset.ScanningSequence = list(vendors.scanning_sequence(source) or ["RM"])
@@ -151,7 +152,7 @@ def _describe_sequence(dataset: Dataset, source: Attributes, acquisition: Acquis
 
 
 def _describe_time(dataset: Dataset, source: Attributes, frame: Frame, slice_time: float) -> None:
-    """Converters take the time step and the slice timing from these."""
+    """Set the acquisition and trigger times, from which converters take the time step and the slice timing."""
     if (seconds := frame.acquisition[1]) >= 0:
         seconds += slice_time if {"MOSAIC", "VFRAME"} & set(source.words("ImageType")) else 0
         dataset.AcquisitionTime = (datetime.datetime.min + datetime.timedelta(seconds=seconds)).strftime("%H%M%S.%f")
