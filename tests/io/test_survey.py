@@ -23,6 +23,11 @@ def test_names_are_unique_safe_and_stable(tmp_path):
     assert before.items() < {scan.sources: scan.name for scan in find_scans([tmp_path]).scans}.items()
 
 
+def test_a_dicom_scan_has_the_name_that_release_0_2_gave_it(tmp_path):
+    save_dicom(tmp_path, classic(levels()))
+    assert find_scans([tmp_path]).scans[0].name == "s3_7522b2df20"
+
+
 def test_subjects_follow_the_patient_then_bids_then_the_first_folder(tmp_path):
     for name in ("a/x/t1.nii", "a/t2.nii", "b/t1.nii", "c/sub-1_T1w.nii", "d/sub-1_T2w.nii", "e.nii"):
         save_nifti(tmp_path / name, levels())

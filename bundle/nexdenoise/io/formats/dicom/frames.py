@@ -35,6 +35,10 @@ class DicomSeries(NamedTuple):
     study: str
     uid: str
 
+    def __repr__(self) -> str:
+        """Results are named after a hash of this text, so it must never change."""
+        return "Series(patient={!r}, subject={!r}, study={!r}, uid={!r})".format(*self)
+
 
 @dataclass(frozen=True, eq=False)
 class Frame:
