@@ -32,7 +32,7 @@ def check(scan: Scan, model: str, device: torch.device, runs: int) -> bool:
     """Print the model's line. True if the GPU did the work and agrees with the CPU."""
     pipeline = load_pipeline(model, str(device))
     result = pipeline.run(scan)
-    if not result.denoised.is_cuda:
+    if not result.working_image.is_cuda:
         print(f"{model}: FAILED, as the scan does not fit in the GPU's free memory. Free some, or lower --shape.")
         return False
     difference = np.sqrt(np.mean((result.image - load_pipeline(model, "cpu")(scan)) ** 2)) / SIGMA

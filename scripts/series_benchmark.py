@@ -31,20 +31,21 @@ TRIALS: dict[str, Callable[[np.ndarray], series_maps.Trial]] = {
 }
 
 
-def dwidenoise(volumes: np.ndarray) -> np.ndarray:
+def dwidenoise(trial: series_maps.Trial) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "source.nii"), Path(folder, "result.nii")
-        nib.save(nib.Nifti1Image(np.moveaxis(volumes, 0, -1), np.eye(4)), source)
+        nib.save(nib.Nifti1Image(np.moveaxis(trial.noisy, 0, -1), np.eye(4)), source)
         subprocess.run(["dwidenoise", "-quiet", source, result], check=True)
         return np.moveaxis(nib.Nifti1Image.from_filename(result).get_fdata(), -1, 0)
 
 
-def ours(option: str, volumes: np.ndarray) -> np.ndarray:
-    return load_pipeline(None, None, **{option: True})(Scan(volumes, np.eye(4)))
+def ours(option: str, trial: series_maps.Trial) -> np.ndarray:
+    scan = Scan(trial.noisy, np.eye(4), noise_volumes=trial.noise_volumes)
+    return load_pipeline(None, None, **{option: True})(scan)
 
 
-METHODS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "noisy": np.asarray,
+METHODS: dict[str, Callable[[series_maps.Trial], np.ndarray]] = {
+    "noisy": lambda trial: trial.noisy,
     "dwidenoise": dwidenoise,
     "each": partial(ours, "each"),
     "series": partial(ours, "series"),
@@ -70,7 +71,7 @@ def main() -> None:
             with fields.seeded(seed):
                 trial = TRIALS[name](anatomy)
             for method in arguments.methods:
-                for measure, error in trial.errors(METHODS[method](trial.noisy)).items():
+                for measure, error in trial.errors(METHODS[method](trial)).items():
                     errors[measure][method].append(error)
     rows = [[measure, *(f"{fmean(own):.2f}" for own in by_method.values())] for measure, by_method in errors.items()]
     print(markdown_table(["Per cent", *arguments.methods], *rows))

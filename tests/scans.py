@@ -11,6 +11,8 @@ from nexdenoise.inference import load_pipeline
 from nexdenoise.scan import Scan
 from nexdenoise.simulation import fields
 from nexdenoise.simulation.phantoms import knee_phantom
+from nexdenoise.steps.alignment import align_repeats
+from nexdenoise.steps.working_frame import to_working_frame
 
 
 @cache
@@ -74,6 +76,10 @@ def found_in(repeats, **options):
     scan = Scan(np.ascontiguousarray(np.moveaxis(repeats, -1, 0)), np.eye(4))
     image, findings = load_pipeline(**options).denoise(scan)
     return image, findings.noise
+
+
+def align_scan(scan):
+    return align_repeats(to_working_frame(torch.from_numpy(scan.repeats), scan))
 
 
 def acquire_each(cleans, sigma=0.05):

@@ -4,7 +4,6 @@ import numpy as np
 
 from nexdenoise.findings import NO_FINDINGS
 from nexdenoise.options import Options
-from nexdenoise.scan import Series
 
 
 class Average:
@@ -23,7 +22,7 @@ class Average:
         if self.options.each or (scan.is_series and len(set(scan.contrasts)) == len(scan.repeats)):
             image = scan.repeats
         elif scan.is_series:
-            image = np.stack([contrast.repeats.mean(axis=0) for contrast in Series.of_contrasts(scan)])
+            image = np.stack([contrast.repeats.mean(axis=0) for contrast in scan.split_contrasts()])
         else:
             image = scan.repeats.mean(axis=0)
         return image if self.options.complex_output or not scan.is_complex else np.abs(image), NO_FINDINGS

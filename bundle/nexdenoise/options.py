@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,8 @@ class Options:
             raise Refusal(f"--coils is {self.coils}. Give a number from 1 to {MAX_COILS}.")
         if isinstance(self.sigma, int | float) and not 0 < self.sigma < math.inf:
             raise Refusal(f"--sigma is {self.sigma}. Give a positive number in the image's units, or an image file.")
+        if sum(given is not None for given in (self.sigma, self.noise_scan, self.noise_mask)) > 1:
+            raise Refusal("--sigma, --noise-scan and --noise-mask each say what the noise is. Give one of them.")
         if self.phase and self.imaginary:
             raise Refusal("--phase and --imaginary describe the inputs in two ways. Give one of them.")
         if self.ignore_phase and (self.phase or self.imaginary or self.phase_units):
@@ -48,3 +51,9 @@ class Options:
 
 
 DEFAULT_OPTIONS = Options()
+
+
+def files_of(given: Any) -> tuple[Path, ...]:
+    """A path or a list of paths as a tuple of them. Anything else, such as a number or an array, gives none."""
+    items = given if isinstance(given, list | tuple) else [given]
+    return tuple(map(Path, items)) if all(isinstance(item, str | PathLike) for item in items) else ()

@@ -1,7 +1,7 @@
 """A scan in memory: its repeats, its geometry, how it was acquired and where it came from."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -65,34 +65,19 @@ class Scan:
         """The first volume's, which repeats share."""
         return self.acquisitions[0] if self.acquisitions else Acquisition()
 
+    def without_voxels(self) -> "Scan":
+        """The same shape, type and headers, in no memory. Every voxel reads as 0."""
+        return replace(self, repeats=np.broadcast_to(self.repeats.dtype.type(0), self.repeats.shape))
 
-@dataclass(frozen=True)
-class Series:
-    """Scans on one grid that are no repeats of each other, such as echoes or time points."""
-
-    scans: tuple[Scan, ...]
-
-    @classmethod
-    def of_volumes(cls, scan: Scan) -> "Series":
-        """Each volume as a scan of one repeat. No voxel is copied."""
-        return cls.of_contrasts(replace(scan, contrasts=()))
-
-    @classmethod
-    def of_contrasts(cls, scan: Scan) -> "Series":
-        """Each contrast as a scan of its repeats. Where the scan names none, each volume is one."""
+    def split_contrasts(self) -> list["Scan"]:
+        """Each contrast of a series as a scan of its repeats. A contrast of one volume is not copied."""
 
         def part(indices: list[int]) -> Scan:
-            repeats = scan.repeats[indices] if len(indices) > 1 else scan.repeats[indices[0]][None]
-            acquisitions = tuple(scan.acquisitions[index] for index in indices if scan.acquisitions)
-            return replace(scan, repeats=repeats, acquisitions=acquisitions, contrasts=())
+            repeats = self.repeats[indices] if len(indices) > 1 else self.repeats[indices[0]][None]
+            acquisitions = tuple(self.acquisitions[index] for index in indices if self.acquisitions)
+            return replace(self, repeats=repeats, acquisitions=acquisitions, contrasts=(), is_time_series=False)
 
-        return cls(tuple(map(part, repeats_of_each(scan.contrasts or range(len(scan.repeats))))))
-
-    def __iter__(self) -> Iterator[Scan]:
-        return iter(self.scans)
-
-    def __len__(self) -> int:
-        return len(self.scans)
+        return list(map(part, repeats_of_each(self.contrasts)))
 
 
 def repeats_of_each(contrasts: Sequence[int]) -> list[list[int]]:

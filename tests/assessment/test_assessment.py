@@ -54,9 +54,9 @@ def test_the_noise_map_and_the_gain_match_the_truth(pipeline, part, count, cutof
         assert found.gain.equivalent_repeats == pytest.approx(count * 10 ** (true / 10), rel=0.3)
 
 
-def test_the_noise_map_and_the_gain_allow_for_many_coils(pipeline):
+def test_the_noise_map_and_the_gain_allow_for_many_coils():
     clean = np.pad(CLEAN, ((12, 12), (12, 12), (0, 0)))
-    found = assess(pipeline, Scan(as_tensor(sum_of_squares(clean, 8, 0.04, 2)).numpy(), np.eye(4)))
+    found = assess(load_pipeline(coils=8), Scan(as_tensor(sum_of_squares(clean, 8, 0.04, 2)).numpy(), np.eye(4)))
     tissue = ndimage.gaussian_filter(clean, 1) > 3 * 8**0.25 * 0.04
     assert np.median(found.noise_map) == pytest.approx(0.04 / 2**0.5, rel=0.1)
     assert found.gain.decibels == pytest.approx(
@@ -115,7 +115,7 @@ def test_a_series_has_a_report_and_no_gain(pipeline):
     found = assess(pipeline, scan)
     page = render_report(scan, found, pipeline.provenance).decode()
     assert found.gain is None and "These volumes are different images" in page and "one repeat" not in page
-    assert found.tissue_sigma == pytest.approx(0.05, rel=0.25)
+    assert found.findings.noise.sigma == pytest.approx(0.05, rel=0.25)
 
 
 def test_drift_and_small_motion_are_reported_on_the_scans_own_axes(pipeline):

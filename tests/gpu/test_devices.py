@@ -98,7 +98,7 @@ def test_a_scan_too_large_for_the_gpu_stays_in_main_memory_and_its_windows_trave
     simulated.too_long = 130  # a window fits, and the scan does not
     pipeline.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].is_cuda))
     result = pipeline.run(scan)
-    assert len(seen) > 1 and all(seen) and not result.denoised.is_cuda
+    assert len(seen) > 1 and all(seen) and not result.working_image.is_cuda
     np.testing.assert_allclose(result.image, expected, atol=1e-4)
     assert pipeline.network.device.type == "cuda" and warnings_in(caplog) == []
 
@@ -129,12 +129,12 @@ from nexdenoise.steps import AlignRepeats
 
 align = AlignRepeats.__call__
 
-def squeezed(self, repeats):
+def squeezed(self, data):
     limits = resource.getrlimit(resource.RLIMIT_AS)
-    if repeats.values.numel() > 10**6:
+    if data['image'].values.numel() > 10**6:
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms, limits[1]))
     try:
-        return align(self, repeats)
+        return align(self, data)
     except RuntimeError as error:
         print("torch said:", error)
         raise

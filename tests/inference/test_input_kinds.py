@@ -30,7 +30,7 @@ def saved(path, voxels):
 def test_the_full_result_has_the_average_the_noise_map_and_the_findings(expected):
     assert rms(expected.average - np.abs(NOISY.mean(-1))) < 0.3 * SIGMA
     assert np.median(expected.noise_map) == pytest.approx(SIGMA / 2**0.5, rel=0.1)
-    assert expected.findings.noise.sigma == pytest.approx(SIGMA / 2**0.5, rel=0.1)
+    assert expected.findings.noise.sigma == pytest.approx(SIGMA, rel=0.1)
     assert [change.number for change in expected.findings.changes] == [1, 2]
     assert not np.allclose(expected.image, denoise(NOISY), atol=1e-4)
 

@@ -11,8 +11,7 @@ from monai.transforms import Compose, Flipd, LoadImage, LoadImaged
 from scans import acquire, as_tensor, knee
 
 from nexdenoise import Refusal, denoise
-from nexdenoise.inference import monai_transforms
-from nexdenoise.transforms import DenoiseMRI, DenoiseMRId
+from nexdenoise.transforms import DenoiseMRI, DenoiseMRId, denoising
 
 NOISY = acquire(knee((12, 16, 14)), 2, 0.05)
 AFFINE = np.diag([4.0, -1, 1, 1])
@@ -48,8 +47,8 @@ def test_channels_that_differ_all_come_back():
 
 
 def test_all_calls_and_threads_share_one_model_and_leave_the_input_alone(monkeypatch, expected):
-    loads, load = [], monai_transforms.pipeline_for
-    monkeypatch.setattr(monai_transforms, "pipeline_for", lambda options: loads.append(options) or load(options))
+    loads, load = [], denoising.pipeline_for
+    monkeypatch.setattr(denoising, "pipeline_for", lambda options: loads.append(options) or load(options))
     item = {"image": IMAGE}
     results = CacheDataset([item] * 3, DenoiseMRId("image"), num_workers=3, progress=False)
     assert len(loads) == 1

@@ -7,7 +7,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
-from scans import acquire, acquire_each, gain_db, knee, moved, rms
+from scans import acquire, acquire_each, align_scan, gain_db, knee, moved, rms
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
@@ -18,7 +18,6 @@ from nexdenoise.inference import load_pipeline
 from nexdenoise.physics.repeats.registration import Motion
 from nexdenoise.physics.repeats.shears import undo_motion
 from nexdenoise.scan import Acquisition, Scan
-from nexdenoise.steps import AlignRepeats, ToWorkingFrame
 
 CLEAN = ndimage.gaussian_filter(knee((56, 56, 48)), 0.6)
 MIDDLE = np.s_[14:-14, 14:-14, 12:-12]
@@ -26,7 +25,7 @@ MIDDLE = np.s_[14:-14, 14:-14, 12:-12]
 
 def align(repeats, spacing=(1, 1, 1), **acquisition):
     scan = Scan(np.moveaxis(repeats, -1, 0), np.diag([*spacing, 1]), acquisitions=(Acquisition(**acquisition),))
-    return AlignRepeats()(ToWorkingFrame()(scan))
+    return align_scan(scan)
 
 
 @pytest.mark.parametrize("part", [np.asarray, np.abs])
@@ -73,7 +72,7 @@ def test_2d_slices_are_each_corrected_within_their_plane(spacing, header):
     aligned = align(np.abs(acquire_each([clean, np.concatenate(slices, -1)], 0.01)), spacing, **header)
     error = (aligned.values[1].numpy() * aligned.frame.scale - clean)[12:-12, 12:-12]
     assert max(rms(plane) for plane in error.T) < 0.016
-    assert aligned.trusted[1, 12:-12, 12:-12].all()
+    assert aligned.valid[1, 12:-12, 12:-12].all()
 
 
 def test_a_header_tells_thick_partitions_from_slices():

@@ -3,21 +3,20 @@
 import nibabel as nib
 import numpy as np
 import pytest
-from scans import acquire, as_tensor, knee
+from scans import acquire, align_scan, as_tensor, knee
 from scipy import ndimage
 
 from nexdenoise import Refusal, denoise
 from nexdenoise.physics.filters import low_pass_matrix
 from nexdenoise.scan import Scan
 from nexdenoise.simulation import fields
-from nexdenoise.steps import AlignRepeats, ToWorkingFrame
 
 CLEAN = knee((64, 64, 48))
 NOISY = acquire(CLEAN[:16, :16, :16])
 
 
 def align(repeats, spacing=(1, 1, 1)):
-    return AlignRepeats()(ToWorkingFrame()(Scan(repeats.numpy(), np.diag([*spacing, 1]))))
+    return align_scan(Scan(repeats.numpy(), np.diag([*spacing, 1])))
 
 
 def check(first, second, sigma=0.05, spacing=(0.8, 0.8, 0.8)):

@@ -1,3 +1,4 @@
+import nibabel as nib
 import numpy as np
 import pytest
 from bundles import pipeline_of
@@ -24,8 +25,10 @@ def test_it_returns_to_the_inputs_grid(spacing, model):
 
 
 @pytest.mark.parametrize("spacing", [0.6, 0.8])
-def test_coils_are_counted_and_their_floor_goes(spacing):
-    image, findings = resampled(sum_of_squares(CLEAN, 8, 0.04), spacing)
+def test_a_measured_floor_goes(spacing, tmp_path):
+    noise = sum_of_squares(0 * CLEAN, 8, 0.04, seed=1)
+    nib.save(nib.Nifti1Image(noise, np.diag([spacing] * 3 + [1])), tmp_path / "noise.nii")
+    image, findings = resampled(sum_of_squares(CLEAN, 8, 0.04), spacing, noise_scan=str(tmp_path / "noise.nii"))
     assert findings.noise.coils == pytest.approx(8, rel=0.25)
     assert (image - CLEAN)[CLEAN > 0.1].mean() == pytest.approx(0, abs=0.01)
 
@@ -52,4 +55,5 @@ def test_sigma_that_is_given_overrules():
 def test_a_series_is_resampled_too():
     noisy = np.abs(acquire_each([CLEAN, CLEAN / 2]))
     images, _ = resampled(noisy, 0.8, series=True)
-    np.testing.assert_array_equal(images[1], resampled(noisy[..., 1:], 0.8)[0])
+    assert not np.allclose(images[1], denoise(noisy, series=True)[..., 1], atol=0.01)
+    assert gain_db(noisy[..., 1], images[1], CLEAN / 2) > 5

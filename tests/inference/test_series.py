@@ -20,7 +20,7 @@ def noisy(clean, sigma=0.06):
 def errors_of(make, *arguments):
     with fields.seeded(0):
         trial = make(np.pad(knee((40, 40, 14)), ((12, 12), (12, 12), (0, 0))), *arguments)
-    return trial.errors(load_pipeline(series=True)(Scan(trial.noisy, np.eye(4))))
+    return trial.errors(load_pipeline(series=True)(Scan(trial.noisy, np.eye(4), noise_volumes=trial.noise_volumes)))
 
 
 @pytest.mark.parametrize("kind", [np.abs, np.asarray])
@@ -60,7 +60,7 @@ def test_anisotropy_and_diffusivity_have_no_bias():
     assert abs(errors["Diffusivity, bias"]) < 2
 
 
-def test_t2_from_many_coils_has_no_bias():
+def test_t2_from_many_coils_has_no_bias_with_a_noise_scan():
     assert abs(errors_of(series_maps.relaxometry, 8)["T2 from 8 coils, bias"]) < 2
 
 
@@ -82,15 +82,15 @@ def test_every_slice_of_every_volume_may_have_its_own_phase(complex_output):
 def test_repeats_of_each_contrast_are_combined_first():
     cleans = [ECHOES[..., 0], ECHOES[..., 3], moved(ECHOES[..., 0], voxels=(2, 0, 0)), ECHOES[..., 3], ECHOES[..., 3]]
     volumes = np.moveaxis(np.abs(acquire_each(cleans, 0.05)), -1, 0).copy()
-    result = load_pipeline().run_series(Scan(volumes, np.eye(4), contrasts=(0, 1, 0, 1, 1)))
+    result = load_pipeline().run(Scan(volumes, np.eye(4), contrasts=(0, 1, 0, 1, 1)))
     assert rms((result.image - np.stack(cleans[:2]))[:, TISSUE]) < 0.025
     assert np.median(result.noise_map[:, TISSUE], 1) == pytest.approx(0.05 / np.sqrt([2, 3]), rel=0.15)
-    assert {change.number for change in result.changes if change.millimetres} == {3}
+    assert {change.number for change in result.findings.changes if change.millimetres} == {3}
 
 
 def test_volumes_may_differ_in_their_noise():
     volumes = np.abs(np.concatenate([acquire(ECHOES[..., 0], 1, 0.09), acquire(ECHOES[..., 3], 1, 0.025, seed=1)], -1))
-    result = load_pipeline().run_series(Scan(np.moveaxis(volumes, -1, 0).copy(), np.eye(4), contrasts=(0, 1)))
+    result = load_pipeline().run(Scan(np.moveaxis(volumes, -1, 0).copy(), np.eye(4), contrasts=(0, 1)))
     assert np.median(result.noise_map[:, TISSUE], 1) == pytest.approx([0.09, 0.025], rel=0.2)
 
 
@@ -128,12 +128,13 @@ def test_fluid_that_only_one_volume_shows_is_no_floor(coils):
     clean, fluid = np.stack([tissue] + [0.4 * tissue] * 24, -1), np.s_[24:36, 24:36, 4:12]
     clean[fluid] = np.arange(25) == 0
     clean[fluid] *= 0.16
-    image = denoise(sum_of_squares(clean, coils, 0.04)[..., 0], series=True)
+    noise = sum_of_squares(0 * tissue, coils, 0.04, seed=1) if coils > 1 else None
+    image = denoise(sum_of_squares(clean, coils, 0.04)[..., 0], series=True, noise_scan=noise)
     assert image[fluid][2:-2, 2:-2, 2:-2, 0].mean() == pytest.approx(0.16, rel=0.12)
 
 
 def test_sigma_holds_where_most_volumes_are_near_the_floor():
     clean = np.stack([CLEAN] + [0.1 * CLEAN * (1 + index % 3) / 2 for index in range(12)])
     volumes = sum_of_squares(clean, 1, 0.06)[..., 0]
-    noise_map = load_pipeline().run_series(Scan(volumes, np.eye(4))).noise_map[1]
+    noise_map = load_pipeline().run(Scan(volumes, np.eye(4), contrasts=tuple(range(13)))).noise_map[1]
     assert [np.median(noise_map[where]) for where in (TISSUE, ~TISSUE)] == pytest.approx([0.06] * 2, rel=0.06)

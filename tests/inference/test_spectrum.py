@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from nexdenoise import denoise
 from nexdenoise.physics.noise.zero_filling import acquired_shape
-from nexdenoise.steps import noise_estimator
+from nexdenoise.steps import zero_filling
 
 CLEAN = knee((40, 40, 32))
 NOISY = acquire(CLEAN, 2, 0.05)
@@ -51,7 +51,7 @@ def test_a_phase_that_does_not_wrap_around_costs_little_on_the_acquired_grid(sig
     noisy, truth = (zero_filled(acquire(clean, 1, own, phase), shape) for own in (sigma, 0.0))
     image, found = found_in(noisy)
     assert found.acquired_matrix == clean.shape
-    monkeypatch.setattr(noise_estimator, "acquired_shape", lambda *_: shape)
+    monkeypatch.setattr(zero_filling, "acquired_shape", lambda *_: shape)
     assert gain_db(denoise(noisy), image, np.abs(truth[..., 0])) > -0.5
 
 
@@ -68,7 +68,7 @@ def test_partial_fourier_keeps_its_grid_and_is_denoised(kind):
 
 
 def test_a_wrong_band_does_not_blur(monkeypatch):
-    monkeypatch.setattr(noise_estimator, "acquired_shape", lambda *_: (24, 24, 32))
+    monkeypatch.setattr(zero_filling, "acquired_shape", lambda *_: (24, 24, 32))
     noisy = acquire(CLEAN, 2, 0.01)
     tissue = CLEAN > 0.1
     assert rms((denoise(noisy) - CLEAN)[tissue]) < 1.1 * rms((np.abs(noisy.mean(-1)) - CLEAN)[tissue])

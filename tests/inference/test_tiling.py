@@ -15,7 +15,7 @@ from nexdenoise.networks.weights import find_weights, load_network
 def run_tiled(network, image, **options):
     counts = []
     inferer = HaloInferer(reduced_precision=False, **options)
-    return inferer(image, network, on_tile=lambda _, total: counts.append(total)), counts[-1]
+    return inferer(image, network, on_window=lambda _, total: counts.append(total)), counts[-1]
 
 
 @pytest.mark.parametrize(
@@ -51,9 +51,10 @@ def largest_seam(network, sigma):
         return (tiled - network(image)).abs().max()
 
 
+@pytest.mark.parametrize("model", ["default", "large"])
 @pytest.mark.parametrize("sigma", [0.003, 0.1])
-def test_the_default_models_seams_are_under_a_hundredth_of_sigma_at_any_snr(sigma):
-    assert largest_seam(load_network(find_weights(None)), sigma) < 0.01
+def test_seams_are_under_a_hundredth_of_sigma_at_any_snr(sigma, model):
+    assert largest_seam(load_network(find_weights(model)), sigma) < 0.01
 
 
 @torch.no_grad()

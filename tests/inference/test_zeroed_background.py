@@ -18,14 +18,14 @@ def shapes_and_result(pipeline, repeats):
 
 
 @pytest.mark.parametrize("options", [{}, {"complex_output": True}, {"series": True}], ids=str)
-def test_it_stays_out_of_the_network_and_the_result_is_as_good(options):
+def test_it_stays_out_of_the_network_and_the_result_is_as_good(options, monkeypatch):
     noisy = np.pad(acquire(knee((24, 24, 24)), 2, 0.05, phase=np.zeros((24, 24, 24))), (*PADDING, (0, 0)))
     shapes, result = shapes_and_result(load_pipeline(**options), noisy)
     assert set(shapes) == {(41, 32, 27)}
     assert not result[..., noisy[..., 0] == 0].any()
 
     whole = load_pipeline(**options)
-    whole.network.box_to_denoise = lambda _: [slice(None)] * 3
+    monkeypatch.setattr("nexdenoise.inference.pipeline.box_around", lambda *_: [])
     _, expected = shapes_and_result(whole, noisy)
     assert gain_db(expected, result, CLEAN) == pytest.approx(0, abs=0.1)
 

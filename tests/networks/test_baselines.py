@@ -24,7 +24,7 @@ def test_a_baseline_sees_only_the_average_and_starts_as_it(kind):
     repeats = torch.randn(2, 6, 7, 8, dtype=torch.complex64)
     channels, encoding = network.encode(network.combine(repeats))
     assert torch.equal(channels, torch.stack([repeats.mean(0).real, repeats.mean(0).imag]))
-    assert torch.allclose(network.decode(network(channels[None])[0], encoding, True), repeats.mean(0))
+    assert torch.allclose(network.decode(network(channels[None])[0], encoding), torch.zeros_like(repeats[0]), atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ON_THE_AVERAGE)

@@ -2,12 +2,13 @@ import pytest
 import torch
 from torch import nn
 
-from nexdenoise.networks import Encoding, MultiChannelNet, NoiseUNet
+from nexdenoise.networks import MultiChannelNet
 from nexdenoise.networks.weights import find_weights, load_network
 from nexdenoise.physics.filters import apply_separable, low_pass_matrix
-from nexdenoise.physics.noise.model import NoiseModel
+from nexdenoise.physics.noise.model import NoiseModel, NoisyImage
 from nexdenoise.simulation import fields
 from nexdenoise.simulation.phantoms import knee_phantom
+from nexdenoise.steps import LeaveDetail
 
 
 def test_the_published_network_has_the_published_size():
@@ -29,12 +30,12 @@ def test_both_residual_steps_add_to_the_mean_of_the_repeats(repeats):
     assert torch.allclose(seen[0], mean + torch.tensor([1.0, 2.0]).view(2, 1, 1, 1))
 
 
-@pytest.mark.parametrize(("model", "channels"), [("paper", 4), ("default", 5)])
+@pytest.mark.parametrize(("model", "channels"), [("paper", 4), ("default", 5), ("large", 5)])
 def test_the_stated_receptive_radius_is_the_true_one(model, channels):
     network = load_network(find_weights(model))
     reach = []
-    for centre in range(64, 64 + network.grid):
-        image = (0.5 + torch.rand(1, channels, 132, 8, 8)).requires_grad_()
+    for centre in range(72, 72 + network.grid):
+        image = (0.5 + torch.rand(1, channels, 148, 8, 8)).requires_grad_()
         network(image)[0, :, centre].sum().backward()
         reach.append(int((image.grad.abs().sum((0, 1, 3, 4)).nonzero() - centre).abs().max()))
     assert network.receptive_radius - max(reach) in (0, 1)
@@ -53,7 +54,7 @@ def test_one_magnitude_image_gives_its_noise_map_even_when_zero_filled(cutoff):
 
 def test_a_little_removed_detail_is_left_but_no_removed_bias():
     noise, sigma = torch.randn(24, 24, 24), torch.ones(24, 24, 24)
-    encoding = Encoding(10 + 0.5 + noise, NoiseModel(sigma))
-    image = NoiseUNet(width=4).decode(-(0.5 + noise)[None], encoding, False)
+    noisy = NoisyImage(10 + 0.5 + noise, NoiseModel(sigma))
+    image = noisy.values + LeaveDetail(0.03).change(-(0.5 + noise), noisy)
     assert float(image.mean()) == pytest.approx(10, abs=0.002)
     assert float(image.std()) == pytest.approx(0.03, abs=0.002)

@@ -3,7 +3,7 @@ import torch
 
 from nexdenoise.networks import NoiseUNet
 from nexdenoise.networks.blocks import fold, unfold
-from nexdenoise.networks.channels import magnitude_in_sigma
+from nexdenoise.networks.noise_units import magnitude_in_sigma
 from nexdenoise.networks.similar_voxels import SimilarVoxels
 from nexdenoise.simulation import fields
 
@@ -48,4 +48,4 @@ def test_the_channels_still_hold_the_brightness(count, is_complex):
     repeats = fields.noisy_repeats(clean, 0.05, torch.ones(count))
     network = NoiseUNet(4, 4, 1)
     channels, encoding = network.encode(network.combine(repeats if is_complex else repeats.abs()))
-    assert torch.allclose(magnitude_in_sigma(channels[None])[0], encoding.mean / encoding.noise.sigma, atol=1e-3)
+    assert torch.allclose(magnitude_in_sigma(channels[None])[0], encoding.values / encoding.noise.sigma, atol=1e-3)

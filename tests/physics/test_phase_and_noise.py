@@ -4,7 +4,7 @@ import torch
 from scans import acquire, as_tensor, gentle_phase, knee
 
 from nexdenoise.physics.complex_parts import join_complex, split_complex
-from nexdenoise.physics.noise.model import combine_repeats, repeat_weights
+from nexdenoise.physics.noise.averaging import combine_repeats, repeat_weights
 from nexdenoise.physics.phase.smooth import align_phase, smooth_phase
 from nexdenoise.physics.phase.unsteady import settle_phases
 
@@ -39,7 +39,7 @@ def test_drift_neither_cancels_signal_nor_counts_as_noise(kind, sigma):
     repeats = as_tensor(acquire(CLEAN, 2, sigma, np.stack([PHASES["gentle"], PHASES[kind] + 2], -1)))
     combined = combine_repeats(align_phases(repeats))
     steady = np.abs(acquire(CLEAN, 2, sigma).mean(-1))
-    assert combined.mean.abs().numpy()[TISSUE].mean() == pytest.approx(steady[TISSUE].mean(), rel=0.015)
+    assert combined.values.abs().numpy()[TISSUE].mean() == pytest.approx(steady[TISSUE].mean(), rel=0.015)
     assert np.median(combined.noise.sigma.numpy()[TISSUE]) == pytest.approx(sigma / 2**0.5, rel=0.06)
 
 

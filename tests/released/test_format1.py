@@ -15,7 +15,8 @@ from scans import rms
 
 from nexdenoise.networks.weights import load_network
 from nexdenoise.scan import Scan
-from nexdenoise.steps import ToWorkingFrame
+from nexdenoise.steps import Guard, LeaveDetail
+from nexdenoise.steps.working_frame import to_working_frame
 
 FROZEN = Path(__file__).with_name("format1")
 SIGMA = 42  # of the recorded repeats' noise
@@ -49,8 +50,13 @@ def test_weights_give_their_recorded_result(model, kind):
         scan = Scan(KINDS[kind](recorded["repeats"]), np.eye(4))
         expected, exact = recorded[f"{model}_{kind}"], from_aligned[f"{model}_{kind}"]
     pipeline = pipeline_of("inference", model=str(FROZEN / f"{model}.pt"), **{"inferer#reduced_precision": False})
-    np.testing.assert_allclose(pipeline.run_aligned(ToWorkingFrame()(scan)).image, exact, atol=1e-4 * exact.max())
     assert rms((pipeline(scan) - expected)[expected > 0.3 * expected.max()]) < 0.15 * SIGMA
+    later_steps = (Guard, LeaveDetail) if model == "paper" else Guard  # which that release did not have
+    pipeline.finishing.transforms = [
+        step for step in pipeline.finishing.transforms if not isinstance(step, later_steps)
+    ]
+    image = pipeline.run_aligned(to_working_frame(torch.from_numpy(scan.repeats), scan)).image
+    np.testing.assert_allclose(image, exact, atol=1e-4 * exact.max())
 
 
 def resume(name, folder, *overlays, **options):

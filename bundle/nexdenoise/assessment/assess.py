@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from nexdenoise.assessment.gain import ONE_REPEAT, SEVERAL_IMAGES, Gain, estimate_gain
-from nexdenoise.assessment.noise_level import sigma_in_tissue
 from nexdenoise.assessment.risk import RiskProbe
 from nexdenoise.findings import NO_FINDINGS, Findings
-from nexdenoise.inference import Pipeline
+from nexdenoise.inference import Pipeline, Result
 from nexdenoise.io import FoundScan
 from nexdenoise.scan import Scan
-from nexdenoise.steps import Result
 
 
 @dataclass(frozen=True)
@@ -25,10 +23,6 @@ class Assessment:
     findings: Findings = NO_FINDINGS
     gain: Gain | None = None
     why_no_gain: str = ""
-
-    @property
-    def tissue_sigma(self) -> float | None:
-        return sigma_in_tissue(self.image, self.noise_map)
 
 
 def assess(
@@ -44,15 +38,15 @@ def assess(
 def _assess(
     pipeline: Pipeline, scan: Scan | FoundScan, with_gain: bool, progress: Callable[[int, int], None]
 ) -> Assessment:
-    if not pipeline.is_one_image(scan) or not with_gain or _count(scan) == 1:
+    if not pipeline.is_one_image(scan) or not with_gain or _count(scan) == 1 or pipeline.options.strength == 0:
         (image, average, noise_map), findings = pipeline.collect(scan, _arrays, progress)
         why_no_gain = SEVERAL_IMAGES if image.ndim == 4 else ONE_REPEAT
         return Assessment(image, average, noise_map, findings, why_no_gain=why_no_gain if with_gain else "")
     repeats = pipeline.align(scan)
     result = pipeline.run_aligned(repeats, lambda done, total: progress(done, 2 * total))
     probe = RiskProbe(repeats, result)
-    risk = probe(lambda nudged: pipeline.run_aligned(nudged).blended, result.blended)
-    gain, why_no_gain = estimate_gain(probe, risk, len(result.changes))
+    risk = probe(lambda nudged: pipeline.run_aligned(nudged).working_image, result.working_image)
+    gain, why_no_gain = estimate_gain(probe, risk, len(result.context.changes))
     del probe, risk  # room for the arrays
     image, average, noise_map = _arrays(result)
     return Assessment(image, average, noise_map, result.findings, gain, why_no_gain)

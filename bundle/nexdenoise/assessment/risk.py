@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from nexdenoise.inference import Result
 from nexdenoise.physics.complex_parts import modulus, unit
 from nexdenoise.physics.filters import blur
-from nexdenoise.physics.noise.model import SIGMA_FLOOR, along_signal, shift_past_correlation
+from nexdenoise.physics.noise.averaging import along_signal
+from nexdenoise.physics.noise.model import SIGMA_FLOOR, decorrelating_shift
 from nexdenoise.physics.noise.rician import rician_mean
-from nexdenoise.steps import Repeats, Result
+from nexdenoise.physics.noise.zero_filling import map_on_grid
+from nexdenoise.steps import Repeats
 
 # In σ. A larger nudge overstates the error, and a smaller one drowns in rounding. For magnitudes the first offsets
 # a bias of the Rician terms. Chosen on simulations.
@@ -45,25 +48,21 @@ class RiskProbe:
 
     def __init__(self, aligned: Repeats, pilot: Result) -> None:
         self.aligned, repeats = aligned, aligned.values
-        mean, signal = repeats.mean(0), pilot.denoised.abs().to(repeats.device)
-        self.sigma = (
-            pilot.noise.of_average(pilot.denoised.abs(), pilot.frame.measured).clamp_min(SIGMA_FLOOR).to(signal)
-        )
-        self.sigma *= torch.as_tensor(pilot.noise.magnitudes).clamp_min(1).sqrt()  # what sets the Rician bias
-        self.coils, floor = 1.0, pilot.noise.floor
-        if floor is not None and floor.level is not None:
-            self.coils, self.sigma = floor.coils, floor.level.to(signal)
+        mean, signal = repeats.mean(0), pilot.working_image.abs().to(repeats.device)
+        noise = pilot.context.measured.noise
+        self.sigma = map_on_grid(noise.floor_sigma(), signal.shape).clamp_min(SIGMA_FLOOR).to(signal)
+        self.coils = max(1.0, noise.coils)
         # In air, a magnitude's noise is too far from Gaussian for the estimate to hold.
         snr = blur(signal, 1.0).div_(self.sigma)
         self.tissue = snr > _TISSUE_SNR * self.coils**0.25
         self.clear_voxels = int(self.tissue.sum())  # before those that some repeat lacks are taken out
-        weights = pilot.noise.weights
+        weights = noise.weights
         difference = along_signal(repeats[0] - repeats[1], mean) / math.sqrt(1 / weights[0] + 1 / weights[1])
-        difference *= aligned.trusted[0] & aligned.trusted[1]
+        difference *= aligned.valid[0] & aligned.valid[1]
         # Moved aside, or it would add to one repeat's noise and take from the other's, and so change their weights.
-        self.probe = (difference / self.sigma).roll(shift_past_correlation(mean.shape), (0, 1, 2)) * self.sigma
+        self.probe = (difference / self.sigma).roll(decorrelating_shift(mean.shape), (0, 1, 2)) * self.sigma
         # Only where every repeat has its own value do their differences show the noise.
-        inside = aligned.trusted.all(0)
+        inside = aligned.valid.all(0)
         self.probe *= inside
         self.tissue &= self.probe != 0
         self.step = _COMPLEX_NUDGE if mean.is_complex() else _MAGNITUDE_NUDGE

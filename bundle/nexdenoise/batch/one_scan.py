@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from nexdenoise.inference import Pipeline
 
 _LARGE_SCAN_BYTES = 2**29
+_AXIS_FIELDS = ("PhaseEncodingDirection", "SliceEncodingDirection", "SliceTiming")
 
 
 class FinishedScan(NamedTuple):
@@ -95,7 +96,7 @@ def _read(found: FoundScan, extras: Sequence[Extra]) -> tuple[Scan, Scan | Found
     """The scan whose headers the results get, and the pipeline's input."""
     scan = next(found.load_groups(1)) if found.is_long else found.load()
     if scan.repeats.nbytes > _LARGE_SCAN_BYTES and not extras:  # the pipeline frees early what it reads itself
-        return replace(scan, repeats=np.broadcast_to(scan.repeats.dtype.type(0), scan.repeats.shape)), found
+        return scan.without_voxels(), found
     return scan, found if found.is_long else scan
 
 
@@ -124,10 +125,18 @@ def _make(
         named = any(str(refusal).startswith(str(path)) for path in found.sources)
         raise Refusal(str(refusal) if named else f"{found.sources[0]}: {refusal}") from None
     provenance = {**pipeline.provenance, **origin}
+    affine = scan.affine if findings.affine is None else findings.affine
+    has_moved = image.shape[-3:] != scan.repeats.shape[1:] or not np.allclose(affine, scan.affine)
+    if has_moved and (extras or any(target.path.suffix == "" for target in targets)):
+        raise Refusal(f"{found.sources[0]}: a transform changed its grid. Write NIfTI, with no report or noise map.")
     yield
     with ExitStack() as renames:
         for output, member, path in reversed(targets):  # so the results are renamed first
             part, volumes = found.part_of(scan, member)
+            if has_moved:  # by a transform in the user's config, so the scan's headers no longer hold
+                blank = np.broadcast_to(np.float32(0), (len(part.repeats), *image.shape[-3:]))
+                part = replace(part, repeats=blank, affine=affine, header=None)
+                fields[member] = {key: value for key, value in fields[member].items() if key not in _AXIS_FIELDS}
             at = volumes if image.ndim == 4 else ...
             renames.enter_context(_naming_failures(path, output.option))
             if isinstance(output, Extra):

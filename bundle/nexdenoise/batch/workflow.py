@@ -2,23 +2,31 @@
 
 import logging
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 
-from monai.data import Dataset
+from monai.data import Dataset, MetaTensor
 
 from nexdenoise.batch.driver import denoise_files
 from nexdenoise.batch.one_scan import FinishedScan
 from nexdenoise.errors import Refusal
 from nexdenoise.inference import Pipeline
+from nexdenoise.inference.sources import in_memory
+from nexdenoise.io import already_exists, image_suffix, write_image
+from nexdenoise.scan import Scan
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass
 class FileEvaluator:
-    """The bundle's `evaluator`. The `image` of each item is a folder of scans, or a scan's file.
+    """The bundle's `evaluator`. It is no MONAI engine, since those end at the first refused scan.
 
-    It is no MONAI engine, since those end at the first refused scan.
+    Args:
+        dataset: after its `transform`, the `image` of each item is a folder of scans, a scan's file, or a
+            channel-first MetaTensor that MONAI has loaded from a file. The result of that is written as NIfTI.
+        pipeline: denoises each scan.
+        output_dir, format, overwrite: as the command's `--output`, `--format` and `--overwrite`.
     """
 
     dataset: Dataset
@@ -29,13 +37,21 @@ class FileEvaluator:
 
     def run(self) -> list[Path]:
         """Return the results' paths. Refused scans do not stop the rest, and are raised together at the end."""
-        results, refusals = [], []
-        for item in self.dataset.data:
-            if not item["image"]:
+        results, refusals, output = [], [], Path(str(self.output_dir))
+        for index in range(len(self.dataset)):
+            image = self.dataset[index]["image"]
+            if isinstance(image, MetaTensor):
+                results.append(self._denoise_loaded(image, output))
+                continue
+            if not isinstance(image, str | int | PathLike) or image == "":
                 raise Refusal("there is nothing to denoise. Give --dataset_dir the folder that holds the scans.")
-            source, output = Path(str(item["image"])), Path(str(self.output_dir))
             summary = denoise_files(
-                [source], output, self.pipeline, format=self.format, overwrite=self.overwrite, on_result=_report
+                [Path(str(image))],
+                output,
+                self.pipeline,
+                format=self.format,
+                overwrite=self.overwrite,
+                on_result=_report,
             )
             for path, reason in summary.unused_images:
                 _log.warning("Passed over %s: %s", path, reason)
@@ -44,6 +60,18 @@ class FileEvaluator:
         if refusals:
             raise Refusal("\n".join(refusals))
         return results
+
+    def _denoise_loaded(self, image: MetaTensor, output: Path) -> Path:
+        source = in_memory(image).source(self.pipeline.options)
+        file = Path(source.file or "image")
+        path = output / f"{file.name.removesuffix(image_suffix(file))}_denoised.nii.gz"
+        if path.exists() and not self.overwrite:
+            raise already_exists(path)
+        denoised, findings = self.pipeline.denoise(source.scan)
+        grid = Scan(denoised.reshape(-1, *denoised.shape[-3:]), findings.affine)
+        write_image(grid, denoised, path, self.pipeline.provenance | findings.record())
+        _log.info("Wrote %s.", path)
+        return path
 
 
 def _report(result: FinishedScan) -> None:

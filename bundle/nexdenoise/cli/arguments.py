@@ -30,7 +30,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--complex", action="store_true", dest="complex_output", help="write complex64 NIfTI, not the magnitude")
     add("--strength", type=_strength, default=1.0, metavar="S", help="0 is the aligned average, 1 (default) denoised")
     add("--sigma", type=_sigma, metavar="VALUE_OR_FILE", help="of one component of one repeat (default: estimated)")
-    add("--coils", type=float, metavar="N", help="the coils in a sum of squares, 1 to 64 (default: estimated)")
+    add("--coils", type=float, metavar="N", help="the coils in a sum of squares, 1 to 64 (default: 1, or as measured)")
+    add("--noise-scan", type=_path, nargs="+", metavar="FILE", help="volumes with no excitation, on the scan's grid")
+    add("--noise-mask", type=_path, metavar="FILE", help="an image that marks the voxels that hold only noise")
     add("--format", help="nifti, dicom, nrrd or metaimage, for a folder (default: the input's, where it can be)")
     add("--noise-map", type=_path, metavar="PATH", help="also write the noise's sigma: an image file, or a folder")
     add("--report", type=_path, metavar="PATH", help="also write a page to check the result: .html, or a folder")
@@ -68,7 +70,7 @@ def _add_input_arguments(command: argparse.ArgumentParser) -> None:
         type=_path,
         nargs="+",
         metavar="INPUT",
-        help="folders of scans, or one scan's repeats and parts: NIfTI, DICOM, PAR/REC, NRRD, MetaImage or M4Raw",
+        help="folders of scans, or one scan's repeats and parts: NIfTI, DICOM, PAR/REC, NRRD, MetaImage, M4Raw or MRD",
     )
     add = command.add_argument_group("what the inputs are").add_argument
     files: dict[str, Any] = {"type": _path, "nargs": "+", "action": "extend", "default": [], "metavar": "FILE"}

@@ -87,7 +87,7 @@ def _denoise(arguments: argparse.Namespace) -> int:
             files = {"wrote": result.written, "kept": result.kept}
             lists = [f"{verb} {', '.join(map(str, paths))}" for verb, paths in files.items() if paths]
             findings = result.findings
-            sigma = [f"σ about {findings.noise.sigma:.3g}"] if findings.noise else []
+            sigma = [f"noise σ = {findings.noise.sigma_text}"] if findings.noise else []
             found = [*_changes(findings.changes), *sigma, *findings.phrases()]
             bar.write(f"{result.scan.name}: {'; '.join([done, *found, *lists])}")
 
@@ -116,8 +116,8 @@ def _changes(changes: "Sequence[RepeatChange]") -> list[str]:
     if not changes:
         return []
     worst = max(changes, key=lambda one: one.left_out)
-    spoilt = [f"left out: up to {worst.left_out:.1%} of a repeat (number {worst.number})"]
-    return [f"moved: {', '.join(moved)}" if moved else "no motion", *spoilt * (worst.left_out >= _LEAST_LEFT_OUT)]
+    left_out = [f"left out: up to {worst.left_out:.1%} of a repeat (number {worst.number})"]
+    return [f"moved: {', '.join(moved)}" if moved else "no motion", *left_out * (worst.left_out >= _LEAST_LEFT_OUT)]
 
 
 def _show_summary(summary: "Summary") -> None:

@@ -8,7 +8,8 @@ import torch
 from scipy import stats
 from torch import Tensor
 
-from nexdenoise.physics.noise.model import SIGMA_FLOOR, rough_sigma
+from nexdenoise.physics.noise.estimators import rough_sigma
+from nexdenoise.physics.noise.model import SIGMA_FLOOR
 from nexdenoise.physics.phase.smooth import denoised_phase, smooth_phase
 
 MISSING = "BM4D is missing: it comes with the `peers` extra."

@@ -23,6 +23,7 @@ FALSE_ALARMS = 0.001
 class Trial:
     noisy: np.ndarray
     errors: Callable[[np.ndarray], dict[str, float]]  # of a denoised series, in per cent
+    noise_volumes: np.ndarray | None = None  # a noise scan, where there are several coils
 
 
 def _field(shape: tuple[int, ...], length: float) -> np.ndarray:
@@ -95,7 +96,8 @@ def relaxometry(anatomy: np.ndarray, coils: int) -> Trial:
         ratio = rate[tissue] / _log_linear_fit(volumes[:, tissue], design)[1].clip(1)
         return {f"{name}, bias": 100 * float(np.median(ratio) - 1), f"{name}, RMS error": _rms(ratio - 1)}
 
-    return Trial(_acquire(clean, 0.025, coils), errors)
+    noisy = _acquire(np.concatenate([clean, 0 * clean[:1]]), 0.025, coils)
+    return Trial(noisy[:-1], errors, noisy[-1:] if coils > 1 else None)
 
 
 def spin_labelling(anatomy: np.ndarray) -> Trial:

@@ -12,11 +12,11 @@ from torch import Tensor
 from nexdenoise.errors import Refusal
 from nexdenoise.findings import Findings
 from nexdenoise.inference.pipeline import Pipeline, pipeline_for
-from nexdenoise.inference.sources import Source, Volumes, are_paths, as_paths, from_files, in_memory
+from nexdenoise.inference.result import Result
+from nexdenoise.inference.sources import InMemoryImage, Source, from_files, in_memory
 from nexdenoise.io import FoundScan
-from nexdenoise.options import Options
+from nexdenoise.options import Options, files_of
 from nexdenoise.scan import Acquisition, first_repeats
-from nexdenoise.steps import Result
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ def denoise(
     series: bool = False,
     sigma: Any = None,
     coils: float | None = None,
+    noise_scan: Any = None,
+    noise_mask: Any = None,
     device: str | None = None,
     full_result: bool = False,
     **reading: Any,
@@ -57,7 +59,10 @@ def denoise(
         each: denoise every volume on its own, and return them all.
         series: the volumes differ, as in diffusion or fMRI. Denoise them together, and return them all.
         sigma: σ of one component of one repeat, in the input's units: a number, an (x, y, z) map or its file.
-        coils: the number of coils in a root sum of squares. Like `sigma`, it is estimated by default.
+        coils: the number of coils in a root sum of squares. By default 1, so that only the Rician bias goes.
+        noise_scan: volumes acquired with no excitation, on the scan's grid, of any kind that `repeats` may be.
+            They give σ and the coils.
+        noise_mask: an (x, y, z) image or its file, which is not 0 where the scan holds only noise. It gives the same.
         device: "cpu", "cuda" or "cuda:N". By default the GPU that holds the input, or else any GPU if there is one.
         full_result: return a FullResult, which adds the average, the noise map and the findings.
         reading: for paths, the command's `as_repeats`, `phase`, `imaginary`, `phase_units` and `ignore_phase`.
@@ -72,7 +77,7 @@ def denoise(
     """
     if device is None and isinstance(repeats, Tensor) and repeats.is_cuda:
         device = str(repeats.device)
-    reading |= {part: as_paths(reading[part]) for part in ("phase", "imaginary") if part in reading}
+    reading |= {part: files_of(reading[part]) for part in ("phase", "imaginary") if part in reading}
     options = Options(
         model=model,
         device=device,
@@ -82,19 +87,20 @@ def denoise(
         series=series,
         sigma=sigma,
         coils=coils,
+        noise_scan=noise_scan,
+        noise_mask=noise_mask,
         **reading,
     )
-    if are_paths(repeats):
-        paths = as_paths(repeats)
+    if paths := files_of(repeats):
         if spacing is not None:
             raise Refusal(f"{paths[0]}: files state their own voxel size. Leave out spacing.")
         source, volumes = from_files(paths, options), None
-    elif reading:
-        raise Refusal(f"{next(iter(reading))} says how to read files. Give paths, or leave it out.")
+    elif for_files := sorted(reading.keys() - {"as_repeats"}):
+        raise Refusal(f"{for_files[0]} says how to read files. Give paths, or leave it out.")
     else:
         volumes = in_memory(repeats)
-        source = volumes.source(spacing)
-    pipeline = pipeline_for(with_plain_sigma(options, source))
+        source = volumes.source(options, spacing)
+    pipeline = pipeline_for(with_plain_arrays(options, source))
     try:
         return denoise_source(pipeline, source, full_result)
     except Refusal as refusal:
@@ -107,25 +113,28 @@ def denoise(
         raise
 
 
-def _looks_channel_first(given: Any, volumes: Volumes) -> bool:
+def _looks_channel_first(given: Any, volumes: InMemoryImage) -> bool:
     is_bare = volumes.affine is None and not isinstance(given, list | tuple)
     return is_bare and volumes.axis == -1 and np.shape(given)[0] < min(np.shape(given)[1:])
 
 
-def with_plain_sigma(options: Options, source: Source) -> Options:
-    """With a σ that is a tensor or a nibabel image as the number or array that the pipeline takes."""
-    sigma = options.sigma
-    if not isinstance(sigma, Tensor | SpatialImage):
-        return options
-    if not sigma.shape:
-        return replace(options, sigma=float(sigma))  # type: ignore[arg-type]
-    volumes = in_memory(sigma)
-    if len(volumes.values) > 1 or not volumes.is_placed_at(source.scan.affine):
-        raise Refusal("sigma must be one volume with the scan's affine. Resample it to that, or give it as an array.")
-    return replace(options, sigma=volumes.values[0])
+def with_plain_arrays(options: Options, source: Source) -> Options:
+    """With a σ, noise scan or noise mask that is in memory as the number or the array that the pipeline takes."""
+    for name in ("sigma", "noise_scan", "noise_mask"):
+        given = getattr(options, name)
+        if isinstance(given, Tensor) and not given.shape:
+            options = replace(options, **{name: float(given)})  # type: ignore[arg-type]
+        elif isinstance(given, Tensor | SpatialImage | list | tuple) and not files_of(given):
+            image = in_memory(given)
+            if not image.is_placed_at(source.scan.affine):
+                raise Refusal(f"{name} must have the scan's affine. Resample it to that, or give it as an array.")
+            options = replace(options, **{name: np.moveaxis(image.values, 0, -1)})  # type: ignore[arg-type]
+    return options
 
 
 def denoise_source(pipeline: Pipeline, source: Source, full_result: bool) -> Any:
+    """The denoised image of the caller's kind, or with `full_result` a FullResult of such images."""
+
     def take(result: Result) -> list[Any]:
         return [result.image, result.average, result.noise_map] if full_result else [result.image]
 

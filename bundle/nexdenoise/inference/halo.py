@@ -4,23 +4,25 @@ import torch
 from torch import Tensor
 
 from nexdenoise.networks import DenoisingNetwork, NoiseUNet
-from nexdenoise.networks.channels import SIGNAL_LEVEL, snr_of
+from nexdenoise.networks.noise_units import SIGNAL_LEVEL, snr_of
 from nexdenoise.physics.filters import sample
 
-# Seams grow with the SNR, and real heads give larger ones than the probe. So it is this much brighter and stricter.
-_MARGIN = 3
-_LARGEST_SEAM = 0.009 / _MARGIN  # σ
+_LARGEST_SEAM = 0.009  # σ
 _PROBE_SIDE = 24
 
 
 def needed_halo(network: DenoisingNetwork, batch: Tensor) -> int:
-    """The receptive radius, which leaves no seam. The U-Net's is far wider than its weights use, so they are tried."""
+    """In voxels, for this encoded (batch, channel, x, y, z) input.
+
+    The receptive radius leaves no seam at all. The U-Net's is far wider than its weights use, so those are tried on
+    the worst case: a cut along a sharp edge between air and the scan's highest SNR.
+    """
     radius, grid = network.receptive_radius, network.grid
     if not isinstance(network, NoiseUNet):
         return radius
     levels = sample(batch[:, SIGNAL_LEVEL])
     highest_snr = max(1, float(snr_of(levels).where(levels > 0, 0).max()))
-    probe = network.encode(network.combine(_edge(radius, _MARGIN * highest_snr).to(network.device)))[0][None]
+    probe = network.encode(network.combine(_edge(radius, highest_snr).to(network.device)))[0][None]
     seams = torch.cat([network(half) for half in probe.chunk(2, 2)], 2).sub_(network(probe)).abs_()
     before, after = seams.amax((0, 1, 3, 4)).chunk(2)
     too_large = (torch.maximum(before.flip(0), after) > _LARGEST_SEAM).tolist()  # by distance from the cut

@@ -3,50 +3,57 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from monai.inferers import Inferer
+from monai.transforms import Compose
 from torch import Tensor
 
 from nexdenoise import __version__
 from nexdenoise.errors import Refusal
-from nexdenoise.findings import NO_FINDINGS, Findings
+from nexdenoise.findings import Findings, joined_findings
 from nexdenoise.inference.configs import build, read_config
 from nexdenoise.inference.devices import choose_device, with_enough_memory
 from nexdenoise.inference.precision import standard_settings
-from nexdenoise.inference.tiling import HaloInferer, OnTile
-from nexdenoise.io import FoundScan, digest_of_files, find_scans
+from nexdenoise.inference.result import Result
+from nexdenoise.inference.tiling import HaloInferer, OnProgress
+from nexdenoise.io import FoundScan, digest_of_files, read_noise_scan
 from nexdenoise.networks import DenoisingNetwork
-from nexdenoise.networks.weights import find_weights
-from nexdenoise.options import Options
-from nexdenoise.scan import GROUP_SIZE, Scan, Series
-from nexdenoise.steps import AlignRepeats, CombineRepeats, LoadScan, Repeats, Result, ResultAsPred, Steps
-from nexdenoise.steps.long_scans import fold_into_two
-from nexdenoise.steps.series import DenoiseSeries, combine_contrasts
-from nexdenoise.steps.stages import to_device
+from nexdenoise.networks.weights import digest_of_weights, find_weights
+from nexdenoise.options import Options, files_of
+from nexdenoise.physics.tissue import box_around
+from nexdenoise.scan import Scan
+from nexdenoise.steps import Context, Data, Repeats, ToAcquiredGrid
+from nexdenoise.steps.context import to_device
+from nexdenoise.steps.loading import load
+from nexdenoise.steps.series import BetterAlone
+
+_MARGIN_OF_ZEROS = 8  # voxels of a zeroed background that go through the network
 
 
 @dataclass
 class Pipeline:
-    """Call it with a Scan to get the denoised (x, y, z) image, or (volume, x, y, z) of a series."""
+    """Runs `preprocessing`, the `inferer` on each image of the stack, and `finishing`, each whole and in order.
 
-    preprocessing: Steps
+    Call it with a Scan to get the denoised (x, y, z) image, or the (volume, x, y, z) of a series.
+    """
+
+    preprocessing: Compose
     network: DenoisingNetwork
-    inferer: HaloInferer
-    postprocessing: Steps
-    series: DenoiseSeries
-    weights: Path
+    inferer: Inferer
+    finishing: Compose  # the config's `postprocessing`
     options: Options
     resample_millimetres: float | None = None
 
-    def __call__(self, scan: Scan | FoundScan, progress: OnTile | None = None) -> np.ndarray:
+    def __call__(self, scan: Scan | FoundScan, progress: OnProgress | None = None) -> np.ndarray:
         return self.denoise(scan, progress)[0]
 
-    def denoise(self, scan: Scan | FoundScan, progress: OnTile | None = None) -> tuple[np.ndarray, Findings]:
-        """The image, and what was found in the scan."""
+    def denoise(self, scan: Scan | FoundScan, progress: OnProgress | None = None) -> tuple[np.ndarray, Findings]:
+        """The image, and what was found in the scan. `progress` is called with the work done and the work in all."""
         (image,), findings = self.collect(scan, lambda result: [result.image], progress)
         return image, findings
 
@@ -55,135 +62,142 @@ class Pipeline:
         return not (self.options.each or self.options.series or scan.contrasts)
 
     def collect(
-        self, scan: Scan | FoundScan, take: Callable[[Result], list[np.ndarray]], progress: OnTile | None = None
+        self, scan: Scan | FoundScan, take: Callable[[Result], list[np.ndarray]], progress: OnProgress | None = None
     ) -> tuple[list[np.ndarray], Findings]:
-        """The arrays that `take` makes of the Result, or of each volume's if they are denoised one by one."""
+        """The arrays that `take` makes of the Result. Volumes that are denoised one by one have theirs stacked."""
 
-        def finish(result: Result) -> tuple[list[np.ndarray], Findings]:
-            return take(result), result.findings
-
-        def alone(scan: Scan | FoundScan, progress: OnTile | None) -> tuple[list[np.ndarray], Findings]:
-            return self.safely(lambda: finish(self.run(scan, progress)))
+        def run(scan: Scan | FoundScan, progress: OnProgress | None) -> tuple[list[np.ndarray], Findings]:
+            return self.safely(lambda: (take(result := self.run(scan, progress)), result.findings))
 
         if self.is_one_image(scan):
-            return alone(scan, progress)
-        scan = LoadScan()({"image": scan})
-        if together := self.safely(lambda: (result := self.run_series(scan, progress)) and finish(result)):
-            return together
-        series = Series.of_volumes(scan) if self.options.each else Series.of_contrasts(scan)
+            return run(scan, progress)
+        scan = load(scan)
+        if self.options.each or not scan.contrasts:
+            scan = replace(scan, contrasts=tuple(range(len(scan.repeats))))
+        if not self.options.each and self.network.takes_any_image and max(scan.contrasts) > 0:
+            try:
+                return run(scan, progress)
+            except BetterAlone:
+                pass
+        parts, found = scan.split_contrasts(), []
         stacks: list[np.ndarray] = []
-        for index, volume in enumerate(series):
-            arrays, _ = alone(volume, None)
-            stacks = stacks or [np.empty((len(series), *array.shape), array.dtype) for array in arrays]
+        for index, part in enumerate(parts):
+            arrays, findings = run(part, None)
+            stacks = stacks or [np.empty((len(parts), *array.shape), array.dtype) for array in arrays]
             for stack, array in zip(stacks, arrays, strict=True):
                 stack[index] = array
+            found.append(findings)
             if progress is not None:
-                progress(index + 1, len(series))
-        return stacks, NO_FINDINGS
+                progress(index + 1, len(parts))
+        return stacks, joined_findings(found)
 
-    def run(self, scan: Scan | FoundScan, progress: OnTile | None = None) -> Result:
-        """Of repeats. A series goes through `collect`."""
-        if scan.contrasts:
-            raise Refusal("its volumes are a series, and only repeats can be used here. Give one contrast.")
-        if isinstance(scan, FoundScan) and scan.is_long:
-            return self.run_aligned(self.align(scan), progress)
-        return self.safely(lambda: self._denoise({"image": scan}, 0, progress))
-
-    def run_series(self, scan: Scan, progress: OnTile | None = None) -> Result | None:
-        """None if its volumes are to be denoised one by one: by choice, for this pipeline, or as they share nothing."""
-        scan = replace(scan, contrasts=scan.contrasts or tuple(range(len(scan.repeats))))
-        takes_components = self.network.takes_any_image and self.resample_millimetres is None
-        if self.options.each or not takes_components or max(scan.contrasts) == 0:
-            return None
-        step = _index_of(AlignRepeats, self.preprocessing)
-        align = partial(self.preprocessing, start=step, end=self._halfway)
-        series = combine_contrasts(self.preprocessing({"image": scan}, end=step), scan.contrasts, align)
-        return self.series(series, self._run_network, progress)
+    def run(self, scan: Scan | FoundScan, progress: OnProgress | None = None) -> Result:
+        """One pass over one image's repeats, or over a series."""
+        return self.safely(lambda: self._finish(self.preprocessing({"image": scan}), progress))
 
     def align(self, scan: Scan | FoundScan) -> Repeats:
-        """The first half of `run`, for those who need the repeats too. Those of a long scan become two."""
-        if isinstance(scan, FoundScan) and scan.is_long:
-            return self.safely(lambda: fold_into_two(scan.load_groups(GROUP_SIZE), self._align_part))
-        return self.safely(lambda: self.preprocessing({"image": scan}, end=self._halfway))
+        """`run` up to the aligned repeats, for those who change them and then call `run_aligned`."""
+        if scan.contrasts:
+            raise Refusal("its volumes are a series, and only repeats can be used here. Give one contrast.")
+        return self.safely(lambda: self.preprocessing({"image": scan}, end=self._after_alignment)["image"])
 
-    def _align_part(self, group: Scan, numbers: tuple[int, ...]) -> Repeats:
-        step = _index_of(AlignRepeats, self.preprocessing)
-        part = replace(self.preprocessing({"image": group}, end=step), numbers=numbers, is_part=True)
-        return self.preprocessing(part, start=step, end=self._halfway)
+    def run_aligned(self, repeats: Repeats, progress: OnProgress | None = None) -> Result:
+        """The rest of `run`."""
 
-    def run_aligned(self, repeats: Repeats, progress: OnTile | None = None) -> Result:
-        """The second half."""
-        return self.safely(lambda: self._denoise(to_device(repeats, self.network.device), self._halfway, progress))
+        def rest() -> Result:
+            data = {"image": to_device(repeats, self.network.device)}
+            return self._finish(self.preprocessing(data, start=self._after_alignment), progress)
 
-    def _denoise(self, source: object, first_step: int, progress: OnTile | None) -> Result:
-        data = self.preprocessing(source, start=first_step)
-        context, reports = data["context"], iter([progress])  # a second pass, if one is needed, reports none
-        output = self.network.infer(
-            data["image"], context.encoding, lambda batch: self._run_network(batch, next(reports, None))
-        )
-        data = {"context": context, "pred": output}  # frees the input, which the largest scans need
-        return self.postprocessing(data, end=_index_of(ResultAsPred, self.postprocessing))
+        return self.safely(rest)
 
-    def _run_network(self, batch: Tensor, progress: OnTile | None = None) -> Tensor:
-        """A zeroed background around the scan costs no time."""
-        x, y, z = self.network.box_to_denoise(batch)
-        output = self.inferer(batch[..., x, y, z], self.network, progress).to(batch.device)
-        if output.shape[2:] == batch.shape[2:]:
-            return output
-        whole = output.new_zeros(*output.shape[:2], *batch.shape[2:])
-        whole[..., x, y, z] = output
-        return whole
-
-    @property
-    def _halfway(self) -> int:
-        return _index_of(CombineRepeats, self.preprocessing)
+    def postprocessing(self, data: Data) -> Data:
+        """Run `finishing`, and give its `pred` the shape and the type of the pipeline's image."""
+        data = self.finishing(data)
+        return {**data, "pred": Result(data["pred"], data["context"]).tensor}
 
     def safely(self, work: Callable[[], Any]) -> Any:
-        """For all work on a scan's tensors, up to the arrays: any of it can find the GPU full."""
+        """Run `work` with standard torch settings, and again with less on the GPU if that is full."""
         with standard_settings(), torch.no_grad():
             return with_enough_memory(work, self.network)
 
     @cached_property
     def provenance(self) -> dict[str, Any]:
         """All that changes the result, to be recorded beside it."""
+        given = self.options
         options = {
-            "strength": float(self.options.strength),
-            "complex": bool(self.options.complex_output),
-            "each": bool(self.options.each),
-            "series": bool(self.options.series),
-            "sigma": _identity(self.options.sigma),
-            "coils": self.options.coils,
+            "strength": float(given.strength),
+            "complex": bool(given.complex_output),
+            "each": bool(given.each),
+            "series": bool(given.series),
+            "sigma": _identity(given.sigma),
+            "coils": given.coils,
+            "noise_scan": _identity(given.noise_scan),
+            "noise_mask": _identity(given.noise_mask),
             "resample_mm": self.resample_millimetres,
         }
-        digest = hashlib.sha256(self.weights.read_bytes()).hexdigest()
-        return {"version": __version__, "weights_sha256": digest, "options": options}
+        steps = [*self.preprocessing.transforms, self.inferer, *self.finishing.transforms]
+        return {
+            "version": __version__,
+            "weights_sha256": digest_of_weights(self.network),
+            "options": options,
+            "steps": " ".join(type(step).__name__ for step in steps),
+        }
+
+    @property
+    def _after_alignment(self) -> int:
+        return self.preprocessing.get_index_of_first(lambda step: isinstance(step, ToAcquiredGrid))
+
+    def _finish(self, data: Data, progress: OnProgress | None) -> Result:
+        data["pred"] = self._infer(data.pop("image"), data["context"], progress)  # the input is then freed
+        data = self.finishing(data)
+        return Result(data["pred"], replace(data["context"], stack=(), series=(), unresampled=(), phasor=None))
+
+    def _infer(self, channels: Tensor, context: Context, progress: OnProgress | None) -> Tensor:
+        """The network's output for each image of the stack in turn. A zeroed background around it costs no time."""
+        count, inside = len(context.stack), context.stack[0].inside
+        box: Any = (..., *([] if inside is None else box_around(inside, _MARGIN_OF_ZEROS, self.network.grid)))
+        outputs = []
+        for index, image in enumerate(channels.chunk(count)):
+
+            def on_window(done: int, total: int, before: int = index) -> None:
+                if progress is not None:
+                    progress(before * total + done, count * total)
+
+            own = {"on_window": on_window} if isinstance(self.inferer, HaloInferer) else {}
+            outputs.append(self.inferer(image[None][box], self.network, **own)[0].to(channels.device))
+        output = torch.cat(outputs) if count > 1 else outputs[0]
+        if output.shape[1:] != channels[box].shape[1:]:
+            raise Refusal("the network's output has another size than its input. Use a network that keeps the size.")
+        if output.shape[1:] == channels.shape[1:]:
+            return output
+        whole = output.new_zeros(len(output), *channels.shape[1:])
+        whole[box] = output
+        return whole
 
 
-def _identity(sigma: Any) -> float | str | None:
-    """A number as it is, and the checksum of a map."""
-    if isinstance(sigma, str | Path):
-        return digest_of_files(find_scans([Path(sigma)]).only_scan("Give one image as --sigma.").sources)
-    if sigma is None or np.ndim(sigma) == 0:
-        return sigma and float(sigma)
-    return hashlib.sha256(np.ascontiguousarray(sigma, np.float32).tobytes()).hexdigest()
-
-
-def _index_of(kind: type, steps: Steps) -> int:
-    return steps.get_index_of_first(lambda step: isinstance(step, kind))
+def _identity(given: Any) -> float | str | None:
+    """A number as it is, and the checksum of files or of an array."""
+    if files := files_of(given):
+        return digest_of_files(read_noise_scan(files).sources)
+    if given is None or np.ndim(given) == 0:
+        return given and float(given)
+    return hashlib.sha256(np.ascontiguousarray(given).tobytes()).hexdigest()
 
 
 def load_pipeline(model: str | Path | None = None, device: str | None = None, **options: Any) -> Pipeline:
-    """The bundle's inference pipeline. `options` are the other fields of Options."""
+    """The bundle's inference pipeline. The arguments are the fields of Options."""
     return pipeline_for(Options(model=model, device=device, **options))
 
 
 def pipeline_for(options: Options) -> Pipeline:
+    """The bundle's inference pipeline with these options."""
     settings: dict[str, Any] = {
         "strength": float(options.strength),
         "complex": bool(options.complex_output),
         "coils": options.coils,
     }
-    settings["sigma"] = Path(options.sigma) if isinstance(options.sigma, str) else options.sigma
+    for name in ("sigma", "noise_scan", "noise_mask"):  # as paths, since MONAI would run a string's leading $
+        settings[name] = files_of(getattr(options, name)) or getattr(options, name)
     with standard_settings():
         weights, device = find_weights(options.model), choose_device(options.device)
         pipeline = build(read_config("inference", weights=weights, device=device, **settings), "pipeline")

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +29,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Volumes:
+class InMemoryImage:
     """An array, a tensor or a nibabel image, in the pipeline's layout."""
 
     values: np.ndarray  # (volume, x, y, z)
@@ -39,12 +38,17 @@ class Volumes:
     axis: int | None  # that holds the caller's volumes, if there is one
     file: str | None = None
 
-    def source(self, spacing: Sequence[float] | None = None) -> Source:
+    def source(self, options: Options, spacing: Sequence[float] | None = None) -> Source:
+        """If the image was loaded from a file that the command would take for a series, it is one here too."""
         affine = np.eye(4) if self.affine is None else self.affine
         sizes = np.linalg.norm(affine[:3, :3], axis=0) if spacing is None else np.asarray(spacing, dtype=float)
         if sizes.shape != (3,) or not (np.isfinite(sizes) & (sizes > 0)).all():
             raise Refusal(f"spacing is {sizes.tolist()}. Give three positive voxel sizes in millimetres.")
         scan = Scan(self.values, affine if spacing is None else np.diag([*sizes, 1]))
+        if len(self.values) > 1 and self.file and Path(self.file).is_file() and not options.each:
+            for found in find_scans([Path(self.file)], options).scans:
+                if found.kind and found.repeat_count == len(self.values):
+                    scan = replace(scan, contrasts=found.contrasts, is_time_series=found.kind in ("fMRI", "ASL"))
         return Source(scan, lambda image: self.wrap(_in_layout(image, self.axis)), self.file)
 
     def is_placed_at(self, affine: np.ndarray | None) -> bool:
@@ -55,14 +59,6 @@ def _in_layout(image: np.ndarray, axis: int | None) -> np.ndarray:
     if image.ndim == 3:
         return image[None] if axis == 0 else image
     return image[0] if axis is None else np.moveaxis(image, 0, axis)
-
-
-def are_paths(given: Any) -> bool:
-    return isinstance(given[0] if isinstance(given, list | tuple) and given else given, str | PathLike)
-
-
-def as_paths(given: Any) -> tuple[Path, ...]:
-    return tuple(map(Path, given if isinstance(given, list | tuple) else [given]))
 
 
 def from_files(paths: Sequence[Path], options: Options) -> Source:
@@ -86,11 +82,11 @@ def from_files(paths: Sequence[Path], options: Options) -> Source:
     return Source(found, wrap, found.sources[0])
 
 
-def in_memory(given: Any) -> Volumes:
+def in_memory(given: Any) -> InMemoryImage:
     return _of_list([_of_one(item) for item in given]) if isinstance(given, list | tuple) else _of_one(given)
 
 
-def _of_one(given: Any) -> Volumes:
+def _of_one(given: Any) -> InMemoryImage:
     if isinstance(given, SpatialImage):
         return _of_nibabel(given)
     if isinstance(given, MetaTensor):
@@ -98,7 +94,7 @@ def _of_one(given: Any) -> Volumes:
     return _of_tensor(given) if isinstance(given, Tensor) else _of_array(np.asarray(given))
 
 
-def _of_array(array: np.ndarray, axis: int = -1) -> Volumes:
+def _of_array(array: np.ndarray, axis: int = -1) -> InMemoryImage:
     if array.ndim not in (3, 4):
         layout = "(channel, x, y, z)" if axis == 0 else "(x, y, z, repeat)"
         raise Refusal(f"expected (x, y, z) or {layout}, and got {array.shape}. One slice is (x, y, 1).")
@@ -106,16 +102,16 @@ def _of_array(array: np.ndarray, axis: int = -1) -> Volumes:
         raise Refusal(f"expected numbers, and got {array.size} values of type {array.dtype}.")
     values = array[None] if array.ndim == 3 else np.moveaxis(array, axis, 0)
     values = np.require(values, np.complex64 if np.iscomplexobj(values) else np.float32, ["C", "W"])
-    return Volumes(values, None, np.asarray, None if array.ndim == 3 else axis)
+    return InMemoryImage(values, None, np.asarray, None if array.ndim == 3 else axis)
 
 
-def _of_tensor(tensor: Tensor, axis: int = -1) -> Volumes:
+def _of_tensor(tensor: Tensor, axis: int = -1) -> InMemoryImage:
     values = tensor.detach().cpu().to(torch.complex64 if tensor.is_complex() else torch.float32)
     volumes = _of_array(values.numpy(force=True), axis)
     return replace(volumes, wrap=lambda array: torch.from_numpy(array).to(tensor.device))
 
 
-def _of_meta_tensor(tensor: MetaTensor) -> Volumes:
+def _of_meta_tensor(tensor: MetaTensor) -> InMemoryImage:
     if tensor.affine.shape != (4, 4):
         raise Refusal(f"expected one 3D image, and got {tuple(tensor.shape)}: a batch or a 2D image. Give a volume.")
     plain = _of_tensor(tensor.as_tensor(), -1 if has_channels_last(tensor) else 0)
@@ -133,7 +129,7 @@ def has_channels_last(tensor: MetaTensor) -> bool:
     return tensor.ndim == 4 and tensor.shape[:3] == loaded and tensor.shape[1:] != loaded
 
 
-def _of_nibabel(image: Any) -> Volumes:
+def _of_nibabel(image: Any) -> InMemoryImage:
     def wrap(array: np.ndarray) -> SpatialImage:
         result = type(image)(array, image.affine, image.header)
         result.set_data_dtype(array.dtype)  # or saving would round it to the input's whole numbers
@@ -146,7 +142,7 @@ def _of_nibabel(image: Any) -> Volumes:
     return replace(volumes, affine=affine, wrap=wrap, file=image.get_filename())
 
 
-def _of_list(repeats: list[Volumes]) -> Volumes:
+def _of_list(repeats: list[InMemoryImage]) -> InMemoryImage:
     kinds = {(repeat.values.shape, np.iscomplexobj(repeat.values)) for repeat in repeats}
     if len(kinds) != 1 or len(repeats[0].values) != 1:
         raise Refusal(f"expected (x, y, z) repeats of one shape and kind, and got (shape, complex): {sorted(kinds)}.")

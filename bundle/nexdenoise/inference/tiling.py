@@ -18,7 +18,7 @@ from nexdenoise.inference.devices import free_gpu_bytes, placed, window_device
 from nexdenoise.inference.halo import needed_halo
 from nexdenoise.inference.precision import FastInferer
 
-OnTile = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 # A large scan's windows take the room that aligning its repeats needed. With less, it would be mostly halos.
 _BYTES_PER_VOXEL_OF_THE_SCAN, _MOST_CPU_BYTES = 48, 2**31
 _MOST_GPU_BYTES = 2**35  # keeps a window's features within what 32-bit kernels can index
@@ -99,7 +99,7 @@ class HaloInferer(SlidingWindowInferer):
         self.forward = FastInferer(reduced_precision)
 
     @torch.no_grad()
-    def __call__(self, inputs: Tensor, network: Any, on_tile: OnTile | None = None, *_: Any, **__: Any) -> Tensor:
+    def __call__(self, inputs: Tensor, network: Any, on_window: OnProgress | None = None, *_: Any, **__: Any) -> Tensor:
         shape, device = inputs.shape[2:], window_device(self.sw_device, inputs.device)
         limits = zip(ensure_tuple_rep(self.roi_size, 3), shape, strict=True)
         longest = [limit if limit > 0 else size for limit, size in limits]
@@ -113,7 +113,7 @@ class HaloInferer(SlidingWindowInferer):
                 if plan == failed:
                     raise torch.OutOfMemoryError("even the smallest windows do not fit")
                 try:
-                    return self._slide(inputs, network, plan, device, on_tile)
+                    return self._slide(inputs, network, plan, device, on_window)
                 except torch.OutOfMemoryError:
                     most_voxels, failed = _voxels(plan) / 2, plan
 
@@ -125,7 +125,7 @@ class HaloInferer(SlidingWindowInferer):
         return max(memory / each, (3 * network.receptive_radius) ** 3)  # smaller windows would be nearly all halo
 
     def _slide(
-        self, inputs: Tensor, network: Any, plan: Sequence[Split], device: torch.device, on_tile: OnTile | None
+        self, inputs: Tensor, network: Any, plan: Sequence[Split], device: torch.device, on_window: OnProgress | None
     ) -> Tensor:
         windows, calls = copy.copy(self), itertools.count(1)  # threads may share this inferer
         windows.roi_size, windows.overlap = [split.length for split in plan], [split.overlap for split in plan]
@@ -134,8 +134,8 @@ class HaloInferer(SlidingWindowInferer):
 
         def predict(batch: Tensor) -> Tensor:
             output = self.forward(batch, network)
-            if on_tile is not None:
-                on_tile(next(calls), math.ceil(len(inputs) * _windows(plan) / self.sw_batch_size))
+            if on_window is not None:
+                on_window(next(calls), math.ceil(len(inputs) * _windows(plan) / self.sw_batch_size))
             return output
 
         output = SlidingWindowInferer.__call__(windows, inputs, predict)

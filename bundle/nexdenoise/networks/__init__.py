@@ -1,6 +1,6 @@
-"""The networks. Each also says how repeats become its input, and how its output becomes an image."""
+"""The networks. Each also says how its input is encoded, and how its output is decoded."""
 
-from nexdenoise.networks.base import DenoisingNetwork, Encoding
+from nexdenoise.networks.base import DenoisingNetwork
 from nexdenoise.networks.dncnn import DnCNN
 from nexdenoise.networks.ensemble import EnsembleNet
 from nexdenoise.networks.multichannel import AveragedMultiChannelNet, MultiChannelNet
@@ -17,7 +17,6 @@ __all__ = [
     "AveragedMultiChannelNet",
     "DenoisingNetwork",
     "DnCNN",
-    "Encoding",
     "EnsembleNet",
     "MultiChannelNet",
     "NoiseUNet",

@@ -1,37 +1,28 @@
-"""What the pipeline asks of every network."""
+"""What the pipeline asks of every network: `forward`, and how its input is encoded."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from nexdenoise.physics.noise.model import FULL_COVERAGE, Combined, Coverage, NoiseModel, combine_repeats, rough_sigma
+from nexdenoise.physics.noise.averaging import ALL_VALID, Validity, combine_repeats
+from nexdenoise.physics.noise.estimators import rough_sigma
+from nexdenoise.physics.noise.model import NoiseModel, NoisyImage
 
 WEIGHTS_FORMAT = 1
 _SIGMAS_ABOVE_ZERO = 5.0
-Run = Callable[[Tensor], Tensor]  # applies a network to a batch, in windows
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """What it takes to turn a network's output back into an image."""
-
-    mean: Tensor  # of the repeats, or only its magnitude where the phase is not needed
-    noise: NoiseModel
-    phasor: Tensor | None = None  # the smooth phase that was taken out of the input
-    inside: Tensor | None = None
 
 
 class DenoisingNetwork(nn.Module):
-    """A network whose state dict names its class and arguments, so that weights load with nothing else known."""
+    """A network whose state dict names its class and arguments, so that its weights load with nothing else known."""
 
     receptive_radius: int  # in voxels: no output depends on input further away
-    grid: int = 1  # tiles must start at multiples of this
+    grid: int = 1  # windows must start at multiples of this
     bytes_per_voxel: int  # peak working memory of inference in float32
-    takes_any_image = True  # on any grid, and signed; or else only repeats as a scanner exports them
+    takes_any_image = True  # real or complex, on any grid; or else only complex repeats as a scanner exports them
+    largest_correction: float  # in σ
+    file_sha256 = ""  # of the weights file that it was loaded from, if any
     description: Tensor
     __jit_unused_properties__ = ("device",)
 
@@ -46,47 +37,39 @@ class DenoisingNetwork(nn.Module):
         return self.description.device
 
     def check_input(self, count: int, is_complex: bool) -> None:
-        """Raise a Refusal for repeats of a kind that this network cannot take."""
+        """Raise a Refusal if this network cannot take `count` repeats of this kind."""
 
     def single_image_sigma(self, image: Tensor) -> Tensor:
-        """σ of one component, where there is no second repeat to measure it by."""
+        """The σ map of one (x, y, z) magnitude or complex image, which has no second repeat to measure it by."""
         return rough_sigma(image).expand(image.shape)
 
+    def gaussian_sigma(self, image: Tensor, inside: Tensor | None) -> Tensor:
+        """The local standard deviation of the noise of a real (x, y, z) image, whatever its sign and its floor."""
+        return self.single_image_sigma(raised_above_zero(image, inside))
+
     def combine(
-        self, repeats: Tensor, inside: Tensor | None = None, is_signed: bool = False, coverage: Coverage = FULL_COVERAGE
-    ) -> Combined:
-        """Aligned (repeat, x, y, z), scaled to about 1. Voxels that are not `inside` hold no measurement."""
+        self, repeats: Tensor, inside: Tensor | None = None, is_signed: bool = False, validity: Validity = ALL_VALID
+    ) -> NoisyImage:
+        """The mean of one or more repeats and its noise. The arguments are those of `combine_repeats`."""
         if len(repeats) > 1:
-            return combine_repeats(repeats, inside, is_signed, coverage)
-        image = raised_above_zero(repeats[0], inside) if is_signed else repeats[0]
-        magnitudes = float(not (is_signed or image.is_complex()))
-        noise = NoiseModel(self.single_image_sigma(image), magnitudes=magnitudes, is_signed=is_signed)
-        return Combined(repeats[0], noise, inside)
+            return combine_repeats(repeats, inside, is_signed, validity)
+        image = repeats[0]
+        if is_signed:
+            return NoisyImage(image, NoiseModel(self.gaussian_sigma(image, inside), is_gaussian=True, coils=0), inside)
+        noise = NoiseModel(self.single_image_sigma(image), magnitudes=float(not image.is_complex()))
+        return NoisyImage(image, noise, inside)
 
-    def encode(self, combined: Combined, with_phase: bool = False) -> tuple[Tensor, Encoding]:
-        """The network's real (channel, x, y, z) input, and what `decode` needs."""
+    def encode(self, image: NoisyImage) -> tuple[Tensor, NoisyImage]:
+        """The network's real (channel, x, y, z) input, and the image to which its correction is to be added."""
         raise NotImplementedError
 
-    def box_to_denoise(self, batch: Tensor) -> list[slice]:
-        """The part of an encoded batch beyond which `decode` needs no output."""
-        return [slice(0, size) for size in batch.shape[2:]]
-
-    def infer(self, channels: Tensor, encoding: Encoding, run: Run) -> Tensor:
-        """The output to decode."""
-        return run(channels[None])[0]
-
-    def decode(self, output: Tensor, encoding: Encoding, with_phase: bool) -> Tensor:
-        """The denoised (x, y, z) image: its magnitude, or complex if `with_phase`."""
+    def decode(self, output: Tensor, image: NoisyImage) -> Tensor:
+        """From the (channel, x, y, z) output to an (x, y, z) correction of the `image` from `encode`, in its σ."""
         raise NotImplementedError
-
-    def denoise_gaussian(self, combined: Combined, run: Run) -> Tensor:
-        """A real image with Gaussian noise, to which every other kind can be brought."""
-        channels, encoding = self.encode(combined)
-        return self.decode(run(channels[None])[0], encoding, False)
 
 
 def raised_above_zero(signed: Tensor, inside: Tensor | None) -> Tensor:
-    """A signed image as a magnitude so far above its noise that this is Gaussian."""
+    """A signed image plus a constant: a magnitude so far above its noise that this is Gaussian."""
     raised = signed + (_SIGMAS_ABOVE_ZERO * rough_sigma(signed) - signed.min())
     return raised if inside is None else raised * inside
 

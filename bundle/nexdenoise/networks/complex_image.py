@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from nexdenoise.errors import Refusal
-from nexdenoise.networks.base import DenoisingNetwork, Encoding
-from nexdenoise.physics.complex_parts import join_complex, modulus, split_complex
-from nexdenoise.physics.noise.model import FULL_COVERAGE, Combined, Coverage
+from nexdenoise.networks.base import DenoisingNetwork
+from nexdenoise.physics.complex_parts import join_complex, split_complex
+from nexdenoise.physics.noise.averaging import ALL_VALID, Validity
+from nexdenoise.physics.noise.model import NoisyImage
 from nexdenoise.physics.phase.smooth import denoised_phase, smooth_phase
 
-_LARGEST_CORRECTION = 5.0  # in σ
 _RANDOM_SHARE = 0.1  # of torch's random kernel, beside the identity
 _KERNEL_SCALE = 0.3  # normalising undoes it, so a smaller kernel only learns faster
 _STARTING_BIAS = 1.0  # in standard deviations, so that a ReLU passes most values
@@ -38,6 +38,7 @@ class ComplexImageNet(DenoisingNetwork):
     """
 
     takes_average = takes_any_image = False
+    largest_correction = 5.0  # it works in units of intensity, so on a clean scan its own error can exceed the noise
 
     def __init__(self, repeats: int, width: int, residual_scale: float | None, remove_phase: bool) -> None:
         super().__init__(repeats=repeats, width=width, residual_scale=residual_scale, remove_phase=remove_phase)
@@ -77,22 +78,18 @@ class ComplexImageNet(DenoisingNetwork):
             )
 
     def combine(
-        self, repeats: Tensor, inside: Tensor | None = None, is_signed: bool = False, coverage: Coverage = FULL_COVERAGE
-    ) -> Combined:
-        return replace(super().combine(repeats, inside, is_signed, coverage), mean=repeats.mean(0), repeats=repeats)
+        self, repeats: Tensor, inside: Tensor | None = None, is_signed: bool = False, validity: Validity = ALL_VALID
+    ) -> NoisyImage:
+        return replace(super().combine(repeats, inside, is_signed, validity), values=repeats.mean(0), repeats=repeats)
 
-    def encode(self, combined: Combined, with_phase: bool = False) -> tuple[Tensor, Encoding]:
-        mean, sigma = combined.mean, combined.noise.sigma
+    def encode(self, image: NoisyImage) -> tuple[Tensor, NoisyImage]:
+        mean, sigma = image.values, image.noise.sigma
         phasor = denoised_phase(mean, smooth_phase(mean, sigma), sigma) if self.remove_phase else None
-        images = mean[None] if self.takes_average else combined.repeats
-        assert images is not None
-        channels = split_complex(images if phasor is None else images * phasor.conj())
-        return channels, Encoding(mean, combined.noise, phasor)
+        given = mean[None] if self.takes_average else image.repeats
+        assert given is not None
+        channels = split_complex(given if phasor is None else given * phasor.conj())
+        return channels, replace(image, repeats=None, phasor=phasor)
 
-    def decode(self, output: Tensor, encoding: Encoding, with_phase: bool) -> Tensor:
-        image = join_complex(output)[0]
-        correction = (image if encoding.phasor is None else image * encoding.phasor) - encoding.mean
-        # The network works in units of intensity, so on a clean scan its own error can exceed the noise.
-        correction *= (_LARGEST_CORRECTION * encoding.noise.sigma / modulus(correction).clamp_min(1e-12)).clamp_max(1)
-        image = encoding.mean + correction
-        return image if with_phase else modulus(image)
+    def decode(self, output: Tensor, image: NoisyImage) -> Tensor:
+        denoised = join_complex(output)[0]
+        return ((denoised if image.phasor is None else denoised * image.phasor) - image.values) / image.noise.sigma

@@ -1,35 +1,17 @@
-"""The default model: a U-Net that steers the shrinkage of local spectra, in units of the local noise."""
+"""The default and the large model: a U-Net that steers the shrinkage of local spectra, in units of the local noise."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nexdenoise.networks.base import DenoisingNetwork, Encoding, Run, raised_above_zero
 from nexdenoise.networks.blocks import fold, scale_blocks, unfold
-from nexdenoise.networks.channels import is_measured, magnitude_in_sigma, make_channels
-from nexdenoise.networks.cross_check import cross_checked
 from nexdenoise.networks.local_spectrum import COEFFICIENTS, LocalSpectrum, log_power, shrinkage_head
 from nexdenoise.networks.noise_level import NoiseLevelNet
+from nexdenoise.networks.noise_units import NoiseUnitNetwork, is_measured, magnitude_in_sigma
 from nexdenoise.networks.similar_voxels import SimilarVoxels
-from nexdenoise.physics.complex_parts import join_complex, modulus, split_complex, unit
-from nexdenoise.physics.filters import blur, cosine_basis
-from nexdenoise.physics.noise.model import SIGMA_FLOOR, Combined
-from nexdenoise.physics.phase.smooth import wide_phase
-from nexdenoise.physics.phase.unsteady import followed_phase
-from nexdenoise.physics.series.refit import with_lone_features_unshrunk
-from nexdenoise.physics.slabs import voxelwise
-from nexdenoise.physics.tissue import box_around, bright_end
-
-# In σ: noise plus the Rician floor of 16 repeats. It bounds the harm on input unlike any in training.
-_LARGEST_CORRECTION = 12.0
-# The least squared error erases faint spots. Leaving this share of the removed detail makes more of them detectable.
-_DETAIL_LEFT = 0.03
-_HIGHEST_SNR = 1500  # beyond it, the network's own error at edges exceeds the noise, so its correction fades
-_KEPT_MEAN_WIDTH = 6.0  # voxels
-_MARGIN_OF_ZEROS = 8  # voxels of a zeroed background that go through the network
+from nexdenoise.physics.filters import cosine_basis
 
 
 def _block_kernel() -> Tensor:
@@ -56,13 +38,16 @@ def _stage(width: int, blocks: int) -> nn.Sequential:
     return nn.Sequential(*(_Block(width) for _ in range(blocks)))
 
 
-class NoiseUNet(DenoisingNetwork):
-    """(batch, 5, x, y, z) from `encode` to (batch, 1, x, y, z): what to add to the mean's magnitude, in σ.
+class NoiseUNet(NoiseUnitNetwork):
+    """(batch, 5, x, y, z) to (batch, 1, x, y, z), encoded as in noise_units.py. A stack of n images has 5n channels.
 
-    The U-Net says how much of each coefficient of the local spectrum is noise, twice: the first result is a pilot
-    whose cleaner spectrum informs the second. It also adds a correction of its own, such as for the Rician bias.
-    SimilarVoxels then puts back what similar voxels lost alike.
-    `blocks` counts the residual blocks of all stages, or of each: at half resolution, at a quarter, and at half again.
+    The U-Net says what share of each coefficient of the local spectrum is noise. It does so twice: the first result is
+    a pilot estimate, whose cleaner spectrum informs the second. It also adds a correction of its own, such as for the
+    Rician bias. SimilarVoxels then puts back what voxels of similar brightness all lost.
+
+    Args:
+        width, coarse_width: the channels at half and at quarter resolution.
+        blocks: the residual blocks of each stage, or of the three in turn: at half, quarter and half resolution.
     """
 
     grid = 4
@@ -94,13 +79,13 @@ class NoiseUNet(DenoisingNetwork):
             nn.init.zeros_(parameter)
 
     def forward(self, image: Tensor) -> Tensor:
-        x, y, z = image.shape[2], image.shape[3], image.shape[4]
-        image = functional.pad(image, (0, -z % 4, 0, -y % 4, 0, -x % 4))
+        batch, x, y, z = image.shape[0], image.shape[2], image.shape[3], image.shape[4]
+        image = functional.pad(image.unflatten(1, (-1, 5)).flatten(0, 1), (0, -z % 4, 0, -y % 4, 0, -x % 4))
         correction, shift, features = self._shrink(image)
         estimate, measured = fold(magnitude_in_sigma(image)) + correction, fold(is_measured(image)).float()
         del image
         correction = correction + self.similar(estimate, shift - correction, measured, features)
-        return unfold(correction)[:, :, :x, :y, :z]
+        return unfold(correction)[:, 0, :x, :y, :z].unflatten(0, (batch, -1))
 
     def _shrink(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """At half resolution: the correction, the part of it that `_read` made, and the last features."""
@@ -136,54 +121,3 @@ class NoiseUNet(DenoisingNetwork):
         features = self.stem(torch.cat([compressed, deficit, conditions], -1).permute(0, 4, 1, 2, 3))
         features = scale_blocks(features, 1 + self.context(pooled))
         return features, (detail + shift).permute(0, 4, 1, 2, 3), shift.permute(0, 4, 1, 2, 3)
-
-    def single_image_sigma(self, image: Tensor) -> Tensor:
-        return self.noise_level(modulus(image)[None])[0].detach().exp().clamp_min_(SIGMA_FLOOR)
-
-    def encode(self, combined: Combined, with_phase: bool = False) -> tuple[Tensor, Encoding]:
-        mean, noise = combined.mean, combined.noise
-        phasor, lost = followed_phase(mean, noise.sigma) if mean.is_complex() else (None, None)
-        magnitude = raised_above_zero(mean, combined.inside) if noise.is_gaussian else voxelwise(modulus, mean)
-        if with_phase or noise.is_gaussian:
-            encoding = Encoding(mean, noise, phasor, combined.inside)
-        else:  # the largest scans need the room
-            encoding = Encoding(magnitude, replace(noise, sample=None))
-        return make_channels(combined, magnitude, phasor, lost), encoding
-
-    def box_to_denoise(self, batch: Tensor) -> list[slice]:
-        return box_around(is_measured(batch).any(0), _MARGIN_OF_ZEROS, self.grid)
-
-    def infer(self, channels: Tensor, encoding: Encoding, run: Run) -> Tensor:
-        """For a result with its phase, the denoised real and imaginary part follow the correction."""
-        output = run(channels[None])[0]
-        if encoding.noise.count > 1:
-            output = cross_checked(output, channels, encoding.noise.sigma, run)
-        if encoding.phasor is None:
-            return output
-        return torch.cat([output, split_complex(self._denoised_parts(encoding, run)[None])])
-
-    def _denoised_parts(self, encoding: Encoding, run: Run) -> Tensor:
-        """Once the wide phase is out, local fields are anatomy in the imaginary part, and both parts are Gaussian."""
-        phasor = wide_phase(encoding.mean)
-        turned, noise = encoding.mean * phasor.conj(), replace(encoding.noise, magnitudes=0.0, is_signed=True)
-        real, imaginary = (
-            self.denoise_gaussian(Combined(part.contiguous(), noise, encoding.inside), run)
-            for part in (turned.real, turned.imag)
-        )
-        return torch.complex(real, with_lone_features_unshrunk(imaginary, turned.imag, noise.sigma)).mul_(phasor)
-
-    def decode(self, output: Tensor, encoding: Encoding, with_phase: bool) -> Tensor:
-        mean, noise = encoding.mean, encoding.noise
-        correction = output[0].clamp(-_LARGEST_CORRECTION, _LARGEST_CORRECTION)
-        if not noise.is_gaussian:
-            correction *= mean != 0
-        elif encoding.inside is not None:
-            correction *= encoding.inside
-        correction *= (noise.sigma * (_HIGHEST_SNR / bright_end(mean))).square_().clamp_max_(1)
-        correction.lerp_(blur(correction, 1.5), _DETAIL_LEFT)  # the smooth part, such as the Rician bias, goes in full
-        if noise.is_gaussian:  # it has no bias to remove
-            return mean.addcmul(correction.sub_(blur(correction, _KEPT_MEAN_WIDTH, encoding.inside)), noise.sigma)
-        magnitude = modulus(mean).addcmul_(correction, noise.sigma).clamp_min_(0)
-        if with_phase and mean.is_complex():
-            return magnitude * unit(join_complex(output[1:])[0] if len(output) > 1 else mean)
-        return magnitude

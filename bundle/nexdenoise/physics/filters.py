@@ -101,6 +101,13 @@ def blur_variance(shape: Sequence[int], widths: float | Widths) -> float:
     return math.prod(float(m.square().sum(1).mean()) for m in _gaussian_matrices(shape, widths) if m is not None)
 
 
+def blur_variances(volume: Tensor, width: float) -> Tensor:
+    """As `blur_variance`, for each voxel. It is higher at the faces, where fewer voxels are averaged."""
+    matrices = _gaussian_matrices(volume.shape, width)
+    x, y, z = (torch.ones(1) if matrix is None else matrix.square().sum(1) for matrix in matrices)
+    return (x[:, None, None] * y[:, None]).to(volume.device) * z.to(volume.device)
+
+
 @lru_cache(maxsize=512)
 def cosine_basis(size: int) -> Tensor:
     """The orthonormal DCT-II, (frequency, position)."""

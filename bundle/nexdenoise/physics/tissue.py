@@ -14,7 +14,7 @@ _CELL = 4  # voxels
 _DIMMEST = 0.5  # of the threshold between the dark and the bright half of the values
 
 
-def bright_end(values: Tensor) -> float:
+def percentile_99(values: Tensor) -> float:
     """Of one volume, or of the mean modulus of several. Zeros and values that are not finite do not count."""
     moduli = sample(values).abs()
     moduli = moduli.mean(0) if values.ndim == 4 else moduli
@@ -41,6 +41,15 @@ def tissue_of(smooth: Tensor) -> Tensor:
         dark = (values * ~bright).sum() / (len(values) - count)
         threshold = ((values * bright).sum() / count + dark) / 2
     return smooth > threshold.lerp(dark.minimum(threshold / 2), _DIMMEST)
+
+
+def median_in_tissue(values: Tensor, image: Tensor, inside: Tensor | None = None) -> float:
+    """The median of the (x, y, z) map `values` over the tissue of a real or complex `image`, within `inside`."""
+    signal, measured = sample(image), sample(image != 0 if inside is None else inside)
+    # The air of a signed image need not be 0, but it is often the darkest part.
+    signal = signal.abs() if signal.is_complex() else (signal - signal.quantile(0.01).clamp_max(0)).clamp_min(0)
+    in_tissue = sample(values)[measured & tissue_of(signal[None, None])[0, 0]]
+    return float((in_tissue if len(in_tissue) else sample(values)).median())
 
 
 def box_of_tissue(magnitude: Tensor) -> tuple[slice, ...]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import apply_separable, blur
-from nexdenoise.physics.noise.model import rough_sigma
+from nexdenoise.physics.noise.estimators import rough_sigma
 from nexdenoise.scan import MAX_REPEATS
 from nexdenoise.simulation.fields import (
     NoiseDistribution,

@@ -14,7 +14,8 @@ from nexdenoise.networks import DenoisingNetwork, NoiseUNet
 from nexdenoise.networks.base import raised_above_zero
 from nexdenoise.physics.complex_parts import modulus, split_complex
 from nexdenoise.physics.filters import blur
-from nexdenoise.physics.noise.model import Combined, NoiseModel, first_of_two
+from nexdenoise.physics.noise.averaging import first_of_two
+from nexdenoise.physics.noise.model import NoiseModel, NoisyImage
 from nexdenoise.physics.noise.rician import rician_variance
 from nexdenoise.simulation.fields import Range, chance, log_uniform, smooth_field
 from nexdenoise.steps.chain import Data
@@ -54,8 +55,8 @@ class EncodePaird(Transform):
     network: DenoisingNetwork
 
     def __call__(self, data: Mapping[str, Any]) -> Data:
-        channels, encoding = self.network.encode(self.network.combine(data["image"]))
-        label = data["label"] if encoding.phasor is None else data["label"] * encoding.phasor.conj()
+        channels, encoded = self.network.encode(self.network.combine(data["image"]))
+        label = data["label"] if encoded.phasor is None else data["label"] * encoded.phasor.conj()
         return {**data, "image": channels, "label": split_complex(label)}
 
 
@@ -78,12 +79,14 @@ class NoiseUnitPaird(Transform):
             combined = _darkest_elsewhere(combined)
         channels, _ = self.network.encode(combined)
         noise, inside = combined.noise, combined.inside
-        correction = (data["label"][0] - (combined.mean if noise.is_signed else modulus(combined.mean))) / noise.sigma
+        correction = (
+            data["label"][0] - (combined.values if noise.is_gaussian else modulus(combined.values))
+        ) / noise.sigma
         # The error counts in true σ, so that a poor estimate of the noise neither hides nor swells it.
-        weight = (noise.sigma * math.sqrt(noise.count) / sigma) * (1 if inside is None else inside)
+        weight = (noise.sigma * math.sqrt(len(noise.weights)) / sigma) * (1 if inside is None else inside)
         return {**data, "image": channels, "label": torch.stack([correction, weight])}
 
-    def _combine(self, data: Mapping[str, Any]) -> Combined:
+    def _combine(self, data: Mapping[str, Any]) -> NoisyImage:
         repeats, sigma, inside, is_signed = (data[key] for key in ("image", "sigma", "inside", "is_signed"))
         if len(repeats) == 2 and not is_signed and chance(self.first_of_two_share):
             return first_of_two(repeats, inside)
@@ -95,8 +98,8 @@ class NoiseUnitPaird(Transform):
             sigma = blur(sigma, log_uniform(*self.coil_sigma_blur))
         sigma = sigma * torch.exp(log_uniform(*self.log_sigma_error) * smooth_field(sigma.shape, 16))
         if is_signed:
-            return Combined(repeats[0], NoiseModel(sigma, torch.randn(sigma.shape), is_signed=True), inside)
-        return Combined(repeats[0], NoiseModel(sigma, magnitudes=float(not repeats.is_complex())), inside)
+            return NoisyImage(repeats[0], NoiseModel(sigma, torch.randn(sigma.shape), is_gaussian=True), inside)
+        return NoisyImage(repeats[0], NoiseModel(sigma, magnitudes=float(not repeats.is_complex())), inside)
 
 
 def _depth(sigma: Tensor) -> float:
@@ -104,12 +107,12 @@ def _depth(sigma: Tensor) -> float:
     return float(sigma.mean()) * log_uniform(1, 300) * chance(0.6)
 
 
-def _darkest_elsewhere(combined: Combined) -> Combined:
+def _darkest_elsewhere(combined: NoisyImage) -> NoisyImage:
     """One corner stands for the rest of the scan, and counts as not measured."""
-    mean = combined.mean.clone()
+    mean = combined.values.clone()
     inside = torch.ones_like(mean, dtype=torch.bool) if combined.inside is None else combined.inside.clone()
     mean[0, 0, 0], inside[0, 0, 0] = mean.min() - _depth(combined.noise.sigma), False
-    return replace(combined, mean=mean, inside=inside)
+    return replace(combined, values=mean, inside=inside)
 
 
 @dataclass(frozen=True)

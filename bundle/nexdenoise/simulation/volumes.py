@@ -3,16 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, Transform
 
-from nexdenoise.errors import Refusal
 from nexdenoise.physics.filters import resize
-from nexdenoise.physics.noise.model import SIGMA_FLOOR, rough_sigma
+from nexdenoise.physics.noise.estimators import rough_sigma
+from nexdenoise.physics.noise.model import SIGMA_FLOOR
 from nexdenoise.physics.phase.smooth import denoised_phase, smooth_phase
-from nexdenoise.steps.alignment import AlignRepeats
+from nexdenoise.steps.alignment import align_repeats
 from nexdenoise.steps.chain import Data
-from nexdenoise.steps.loading import LoadScan, ToWorkingFrame
+from nexdenoise.steps.loading import load
+from nexdenoise.steps.resampling import isotropic_shape
+from nexdenoise.steps.working_frame import to_working_frame
 
 
 class LoadAlignedd(Transform):
@@ -25,8 +28,8 @@ class LoadAlignedd(Transform):
         self.slices_last = slices_last
 
     def __call__(self, data: Mapping[str, Any]) -> Data:
-        scan = LoadScan()(data)
-        repeats = AlignRepeats()(ToWorkingFrame()(scan))
+        scan = load(data["image"])
+        repeats = align_repeats(to_working_frame(torch.from_numpy(scan.repeats), scan))
         axes, image = repeats.frame.axes, repeats.values
         if not self.slices_last:
             axes, image = (0, 1, 2), image.movedim((1, 2, 3), [axis + 1 for axis in axes]).contiguous()
@@ -47,9 +50,7 @@ class BandLimitedSpacingd(MapTransform):
     def __call__(self, data: Mapping[str, Any]) -> Data:  # type: ignore[override]
         old = data["image"].shape[1:]
         extents = [size * step for size, step in zip(old, data["spacing"], strict=True)]
-        new = [1 if size == 1 else max(1, round(mm / self.millimetres)) for size, mm in zip(old, extents, strict=True)]
-        if (voxels := new[0] * new[1] * new[2]) > 2**28:
-            raise Refusal(f"at {self.millimetres} mm the scan would have {voxels:,} voxels. Keep its own grid.")
+        new = isotropic_shape(old, extents, self.millimetres)
         if "label" in data and (label := data["label"][0]).is_complex():
             sigma = rough_sigma(label.abs()).clamp_min(SIGMA_FLOOR).expand(old)
             phasor = denoised_phase(label, smooth_phase(label, sigma), sigma)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nexdenoise.errors import Refusal
 from nexdenoise.physics.filters import blur
-from nexdenoise.physics.noise.model import rough_sigma
+from nexdenoise.physics.noise.estimators import rough_sigma
 from nexdenoise.physics.tissue import box_of_tissue, tissue_of
 from nexdenoise.simulation.fields import seeded
 from nexdenoise.simulation.phantoms import shapes_phantom

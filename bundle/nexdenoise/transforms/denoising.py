@@ -11,7 +11,7 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform, Transform
 
 from nexdenoise.errors import Refusal
-from nexdenoise.inference.arrays import FullResult, denoise_source, with_plain_sigma
+from nexdenoise.inference.arrays import FullResult, denoise_source, with_plain_arrays
 from nexdenoise.inference.pipeline import Pipeline, pipeline_for
 from nexdenoise.inference.sources import has_channels_last, in_memory
 from nexdenoise.networks.weights import find_weights
@@ -23,6 +23,8 @@ _ONE_AT_A_TIME = threading.Lock()
 
 class DenoiseMRI(Transform):
     """(repeat, x, y, z) to (1, x, y, z). With `series` or `each`, the channels differ and all come back.
+
+    So they do if the image was loaded from a file that marks it as a series, unless `as_repeats` is given.
 
     The result is a MetaTensor with the input's affine, metadata and device. The arguments are those of
     `nexdenoise.denoise`, but the work is done where the input is unless `device` is given, since a forked DataLoader
@@ -39,6 +41,9 @@ class DenoiseMRI(Transform):
         series: bool = False,
         sigma: Any = None,
         coils: float | None = None,
+        noise_scan: Any = None,
+        noise_mask: Any = None,
+        as_repeats: bool = False,
         device: str | None = None,
     ) -> None:
         self.options = Options(
@@ -47,6 +52,9 @@ class DenoiseMRI(Transform):
             strength=strength,
             sigma=sigma,
             coils=coils,
+            noise_scan=noise_scan,
+            noise_mask=noise_mask,
+            as_repeats=as_repeats,
             complex_output=complex_output,
             each=each,
             series=series,
@@ -71,8 +79,8 @@ class DenoiseMRI(Transform):
                 f"expected one 3D image as (channel, x, y, z), and got {tuple(image.shape)}. "
                 "Put EnsureChannelFirst before this transform, and batching after it."
             )
-        source, device = in_memory(image).source(), str(self.options.device or image.device)
-        options = with_plain_sigma(replace(self.options, device=device), source)
+        source, device = in_memory(image).source(self.options), str(self.options.device or image.device)
+        options = with_plain_arrays(replace(self.options, device=device), source)
         with _ONE_AT_A_TIME:
             if device not in self._pipelines:
                 self._pipelines[device] = pipeline_for(options)

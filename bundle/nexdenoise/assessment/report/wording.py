@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from nexdenoise.assessment.report.orientation import Orientation
 from nexdenoise.assessment.report.planes import Block
 from nexdenoise.assessment.report.volumes import VolumeChoice
@@ -41,7 +39,7 @@ def texts(scan: Scan, assessment: "Assessment", strength: float, is_signed: bool
         "scan": f"{contents}, {size_text(scan.repeats.shape[1:])} voxels of {size_text(scan.spacing)} mm",
         "gain": gain,
         "gain_meaning": gain_meaning,
-        "sigma": f"σ = {_three_digits(noise.sigma)}" if noise else "Not estimated",
+        "sigma": f"σ = {noise.sigma_text}" if noise else "Not estimated",
         "one": "one acquired volume" if assessment.image.ndim == 4 else "one repeat",
         "map_meaning": lower and f"The noise map shows σ of the repeats' average, which for {lower} times lower.",
         "changes_meaning": changes,
@@ -49,10 +47,6 @@ def texts(scan: Scan, assessment: "Assessment", strength: float, is_signed: bool
         "values": "with their sign" if is_signed else "as magnitudes",
         "bias": "" if is_signed else "Dark regions lean positive, because a magnitude's Rician bias is removed too.",
     }
-
-
-def _three_digits(value: float) -> str:
-    return np.format_float_positional(value, 3, fractional=False, trim="-") if 1 <= value < 1e6 else f"{value:.3g}"
 
 
 def _gain(assessment: "Assessment", acquired: int, strength: float) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from nexdenoise.evaluation.study.cases import Case
 from nexdenoise.io import atomic_path
 from nexdenoise.physics.filters import sample
 from nexdenoise.physics.image_quality import psnr, ssim
-from nexdenoise.physics.noise.model import combine_repeats
+from nexdenoise.physics.noise.averaging import combine_repeats
 
 _COLUMNS = 6
 

@@ -19,14 +19,6 @@ def air_variance(coils: float) -> float:
     return 2 * coils - air_mean(coils) ** 2
 
 
-def coils_of_air(mean_over_deviation: float) -> float:
-    """The number of coils, seldom whole, whose air has this ratio."""
-    coils = max(1.0, mean_over_deviation**2 / 4)
-    for _ in range(3):
-        coils = max(1.0, (mean_over_deviation**2 + 1) * air_variance(coils) / 2)
-    return coils
-
-
 def rician_variance(snr: Tensor, coils: float = 1) -> Tensor:
     return _variance(snr.square() + 2 * coils, coils)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nexdenoise.physics.complex_parts import TINY, modulus, power, unit
 from nexdenoise.physics.filters import Widths, blur, blur_variance, sample
-from nexdenoise.physics.noise.model import rough_sigma
+from nexdenoise.physics.noise.estimators import rough_sigma
 from nexdenoise.physics.slabs import voxelwise
 from nexdenoise.scan import FEW_SLICES
 

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from nexdenoise.physics.complex_parts import modulus, unit
 from nexdenoise.physics.filters import blur_halved, blur_variance, halve, unhalve
-from nexdenoise.physics.noise.model import SIGMA_FLOOR, redundancy, trusted_mean
+from nexdenoise.physics.noise.averaging import mean_of_valid
+from nexdenoise.physics.noise.model import SIGMA_FLOOR, correlation_lengths
 from nexdenoise.physics.phase.smooth import closer_phase, smooth_phase
 from nexdenoise.physics.slabs import voxelwise
 from nexdenoise.scan import FEW_SLICES
@@ -22,34 +23,40 @@ _WORTH_A_SECOND_ROUND = 0.01  # of the voxels
 _BY_CHANCE, _MOST_UNFOLLOWED = 0.0005, 0.2  # of the tissue
 
 
-def settle_phases(repeats: Tensor, trusted: Tensor, within_slices: bool) -> Tensor | None:
+def settle_phases(repeats: Tensor, valid: Tensor, within_slices: bool) -> Tensor | None:
     """Wherever aligned repeats still differ in phase by more than noise, give them one phase, in place.
 
     Returns the regions where that was done, whose mean is then one of magnitudes. Lone voxels are not among them.
     """
 
-    def scatters(repeats: Tensor, trusted: Tensor) -> Tensor:
-        mean, moduli = trusted_mean(repeats, trusted), modulus(repeats)
-        turned = (repeats - mean).mul_(unit(mean).conj()).mul_(trusted)
-        level = trusted_mean(moduli, trusted)
-        of_moduli = (moduli - level).mul_(trusted)
+    def scatters(repeats: Tensor, valid: Tensor) -> Tensor:
+        mean, moduli = mean_of_valid(repeats, valid), modulus(repeats)
+        turned = (repeats - mean).mul_(unit(mean).conj()).mul_(valid)
+        level = mean_of_valid(moduli, valid)
+        of_moduli = (moduli - level).mul_(valid)
         squares = [functools.reduce(torch.add, part.square()) for part in (turned.imag, turned.real, of_moduli)]
         return torch.stack([*squares, level])
 
     # At any SNR, noise scatters alike along and across the mean. Phase that is wholly random does so too, but leaves
     # the moduli alone, whose own scatter is at least 0.43 of the noise's.
-    across, along, of_moduli, level = voxelwise(scatters, repeats, trusted)
+    across, along, of_moduli, level = voxelwise(scatters, repeats, valid)
     variance = blur_halved(halve(along), _NOISE_WIDTHS).minimum(blur_halved(halve(of_moduli), _NOISE_WIDTHS) / 0.38)
     variance, freedom = unhalve(variance.clamp_min_(SIGMA_FLOOR**2), level.shape), len(repeats) - 1
     # A voxel that cancels has no direction, so there all scatter counts.
     is_lone = along.sub_(of_moduli).add_(across).div_(variance) > 2 * _chi_square_limit(2 * freedom)
     snr, excess = level.mul_(variance.rsqrt()).mul_(freedom**0.5), across.div_(variance)
     middle = repeats[:2, len(level) // 4 :][:, :_SAMPLED_PLANES]
-    regions = _beyond_noise(excess, freedom, redundancy(modulus(middle[0]) - modulus(middle[1])), snr, within_slices)
-    unsteady = is_lone if regions is None else regions | is_lone
-    where = (slice(None), *unsteady.nonzero(as_tuple=True))
-    some = repeats[where]
-    repeats[where] = modulus(some) * unit(trusted_mean(some, trusted[where]) + 0.1 * some[0])
+    regions = _beyond_noise(
+        excess, freedom, correlation_lengths(modulus(middle[0]) - modulus(middle[1])), snr, within_slices
+    )
+    if regions is not None:
+        some = repeats[:, regions]
+        repeats[:, regions] = modulus(some) * unit(mean_of_valid(some, valid[:, regions]) + 0.1 * some[0])
+    # Where the repeats cancel in a lone voxel, its neighbours decide. An odd phase there would count as noise.
+    lone, flat = is_lone.flatten().nonzero()[:, 0], repeats.view(len(repeats), -1)
+    steps = lone.new_tensor([sign * step for sign in (1, -1) for step in repeats[0].stride()])
+    around = flat[0, (lone[:, None] + steps).clamp(0, flat.shape[1] - 1)].mean(1)
+    flat[:, lone] = modulus(flat[:, lone]) * unit(flat[:, lone].mean(0) + around)
     return regions
 
 
@@ -65,7 +72,7 @@ def followed_phase(image: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor | None]
 
 def _unfollowed(image: Tensor, smooth: Tensor, sigma: Tensor) -> Tensor | None:
     across = voxelwise(lambda z, u, s: (z * u.conj()).imag / s, image, smooth, sigma)
-    redundant = redundancy(across)
+    redundant = correlation_lengths(across)
     return _beyond_noise(
         across.square_(), 1, redundant, voxelwise(modulus, image).div_(sigma), image.shape[2] < FEW_SLICES
     )

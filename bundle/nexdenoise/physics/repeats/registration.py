@@ -203,6 +203,8 @@ class _Level:
         for difference in differences:
             gain = _least_squares(self.brightness, difference.nan_to_num(), covered.float(), together)
             difference.sub_((self.brightness @ gain[..., None])[..., 0]).masked_fill_(~covered, torch.nan)
+            # The gain scales the first volume's noise too, so a pose that only lowers the contrast would seem better.
+            difference /= (1 - gain[:, :1]).clamp(0.7, 1)
         scale = torch.minimum(*(_outlier_scale(difference, together) for difference in differences))
         misfit = (differences[0] / scale).square().log1p().nansum(1)
         overlap = self._difference(pose).isfinite().sum() / self.values.isfinite().sum()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nexdenoise.physics.filters import blur, sample
+from nexdenoise.physics.filters import blur, blur_variances, sample
 
 _SLAB = 2**22  # values
 _LEAST_EXCESS = 1.02  # of a component's variance over the most that noise gives one
@@ -59,7 +59,7 @@ def sparsest_mixture(components: Tensor) -> Tensor:
     return rotation
 
 
-def have_little_in_common(volumes: Tensor) -> bool:
+def is_full_rank(volumes: Tensor) -> bool:
     """Whether no mixture of the volumes holds their detail at much less cost than they do themselves."""
     components = project(principal_axes(volumes)[1], volumes)
     mixed = project(sparsest_mixture(components), components)
@@ -91,15 +91,10 @@ def _local_axes(volumes: Tensor, weak: Tensor) -> Tensor:
     smooth = blur(project(weak, pooled), 0.6)
     energy, is_measured = smooth.square().mean(0), pooled.any(0)
     # Noise is stronger at the faces, where fewer voxels are averaged.
-    expected = _variance_left(energy.shape).to(energy)
+    expected = blur_variances(energy, 0.6).expand_as(energy).clone()
     expected *= (energy / expected)[is_measured].median() / (1 - 2 / (9 * len(weak))) ** 3
     limit = (1 - 2 / (9 * len(weak)) + _SIGNIFICANT * math.sqrt(2 / (9 * len(weak)))) ** 3  # Wilson and Hilferty
     changed = (smooth / expected.sqrt())[:, energy > limit * expected]
     energies, axes = principal_axes(changed)
     noise = limit * (math.sqrt(3 * changed.shape[1]) + math.sqrt(len(weak))) ** 2 / 3
     return axes[: min(int((energies > noise).sum()), _MOST_LOCAL)]
-
-
-def _variance_left(shape: torch.Size) -> Tensor:
-    x, y, z = (blur(torch.eye(size)[..., None], (0.6, 0.0, 0.0)).square().sum((1, 2)) for size in shape)
-    return x[:, None, None] * y[:, None] * z

@@ -15,13 +15,14 @@ from nexdenoise.errors import Refusal
 from nexdenoise.inference import Pipeline
 from nexdenoise.io import FoundScan
 from nexdenoise.networks import NoiseUNet
-from nexdenoise.physics.complex_parts import modulus
-from nexdenoise.physics.noise.model import Coverage, combine_repeats, first_of_two
-from nexdenoise.physics.noise.rician import rician_mean
+from nexdenoise.physics.noise.averaging import ALL_VALID, combine_repeats, first_of_two
+from nexdenoise.physics.noise.floor import expected_magnitude
 from nexdenoise.physics.phase.smooth import denoised_phase
+from nexdenoise.physics.phase.unsteady import followed_phase
 from nexdenoise.physics.tissue import brightest_box
 from nexdenoise.simulation.fields import chance, uniform
-from nexdenoise.steps.acquired_grid import to_acquired_grid
+from nexdenoise.steps.context import KnownNoise
+from nexdenoise.steps.zero_filling import to_acquired_grid
 from nexdenoise.training.datasets import on_disk
 
 _HELD_OUT_SHARE = 0.2
@@ -53,28 +54,25 @@ def split_scans(scans: Sequence[FoundScan], pipeline: Pipeline, scratch_dir: str
             source = str(found.sources[0])
             raise Refusal(str(refusal) if source in str(refusal) else f"{source}: {refusal}") from None
         result = pipeline.run_aligned(aligned)
-        if result.noise.band is not None:  # learn on the grid that the network will see
-            aligned = to_acquired_grid(aligned, result.noise.band)
+        if result.context.is_zero_filled:  # learn on the grid that the network will see
+            aligned = replace(to_acquired_grid(aligned, result.context.measured.values.shape), zero_filled=None)
             result = pipeline.run_aligned(aligned)
-        repeats, pilot, bias = aligned.values, result.denoised, None
-        if not (repeats.is_complex() or result.noise.is_gaussian):
-            sigma = (result.noise.of_average(pilot, result.frame.measured) * math.sqrt(len(repeats))).clamp_min(1e-6)
-            bias = on_disk((sigma * rician_mean(pilot / sigma) - pilot).cpu(), scratch_dir)
+        repeats, pilot, noise, bias = aligned.values, result.working_image, result.context.measured.noise, None
+        if not (repeats.is_complex() or noise.is_gaussian):
+            bias = on_disk((expected_magnitude(pilot, noise.floor_sigma(), 1) - pilot).cpu(), scratch_dir)
         axis, box = _held_out_box(pilot.abs())
         # A voxel that some repeat lacks has no independent target, so it counts as not measured.
-        repeats = repeats * aligned.trusted.all(0)
+        repeats = repeats * aligned.valid.all(0)
         values = repeats[:, *box].contiguous()
         if values[0].numel() >= _LEAST_TISSUE:
             frame = replace(aligned.frame, measured=(values != 0).any(0), invalid=None)
-            held = replace(aligned, values=values, frame=frame, coverage=Coverage())
+            held = replace(aligned, values=values, frame=frame, validity=ALL_VALID, known_noise=KnownNoise())
             split.held_out.append(RiskProbe(held, pipeline.run_aligned(held)))
         repeats = on_disk(repeats.cpu(), scratch_dir)
         for part in (slice(0, box[axis].start), slice(box[axis].stop, None)):
             rest = (..., part, *[slice(None)] * (2 - axis))
             if repeats[rest].shape[axis + 1] >= 8:
-                split.pieces.append(
-                    Piece(repeats[rest], None if bias is None else bias[rest], result.noise.is_gaussian)
-                )
+                split.pieces.append(Piece(repeats[rest], None if bias is None else bias[rest], noise.is_gaussian))
     split.held_out = [held for held in split.held_out if held.tissue.sum() >= _LEAST_TISSUE]
     if not split.held_out or not split.pieces:
         raise Refusal(
@@ -109,17 +107,12 @@ class RepeatPairs(Dataset):
         repeats, bias, is_gaussian = self._cut()
         inside = (repeats != 0).any(0)
         target, given = repeats[-1], repeats[:-1]
-        combined = first_of_two(repeats, inside) if len(given) == 1 else combine_repeats(given, inside)
-        combined = (
-            replace(combined, noise=replace(combined.noise, magnitudes=0, is_signed=True)) if is_gaussian else combined
-        )
-        channels, encoding = self.network.encode(combined, with_phase=True)
-        if encoding.phasor is None:
-            target = target - bias
-        else:
-            target = (target * denoised_phase(encoding.mean, encoding.phasor, combined.noise.sigma).conj()).real
-        start = encoding.mean if is_gaussian else modulus(encoding.mean)
-        correction = ((target - start) / combined.noise.sigma).clamp(-50, 50)
+        image = first_of_two(repeats, inside) if len(given) == 1 else combine_repeats(given, inside)
+        image, sigma = replace(image, noise=replace(image.noise, is_gaussian=is_gaussian)), image.noise.sigma
+        channels, start = self.network.encode(image)
+        if target.is_complex():
+            target = (target * denoised_phase(image.values, followed_phase(image.values, sigma)[0], sigma).conj()).real
+        correction = ((target - bias - start.values) / sigma).clamp(-50, 50)
         return {"image": channels, "label": torch.stack([correction, inside.float()])}
 
     def _cut(self) -> tuple[Tensor, Tensor, bool]:

@@ -90,7 +90,9 @@ class Judge:
         _log.info("%s Wrote %s.", self.outcome, self.output)
 
     def _errors(self) -> list[Tensor]:
-        return [probe(lambda repeats: self.pipeline.run_aligned(repeats).denoised).denoised for probe in self.held_out]
+        return [
+            probe(lambda repeats: self.pipeline.run_aligned(repeats).working_image).denoised for probe in self.held_out
+        ]
 
 
 def compare(before: list[Tensor], after: list[Tensor]) -> tuple[float, bool]:

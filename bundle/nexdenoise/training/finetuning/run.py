@@ -14,7 +14,7 @@ from nexdenoise.training.finetuning.judge import Outcome
 
 def adaptable_network(pipeline: Pipeline) -> NoiseUNet:
     if not isinstance(pipeline.network, NoiseUNet):
-        raise Refusal(f"{pipeline.weights}: only the default model, or weights made from it, can be fine-tuned.")
+        raise Refusal("only the default model, the large one and weights made from them can be fine-tuned.")
     return pipeline.network
 
 

@@ -21,7 +21,7 @@ FAULTS = {
 
 @pytest.mark.parametrize(("part", "count", "which"), [(np.asarray, 2, 0), (np.abs, 2, 1), (np.asarray, 3, 0)])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_spoilt_part_gives_way_to_the_other_repeats(fault, part, count, which):
+def test_a_corrupted_part_gives_way_to_the_other_repeats(fault, part, count, which):
     repeats, (where, spoil) = acquire(CLEAN, count, 0.04), FAULTS[fault]
     repeats[..., which] = np.where(where, spoil(repeats[..., which]), repeats[..., which])
     assert rms((denoise(part(repeats)) - CLEAN)[where]) < 0.04
@@ -34,16 +34,15 @@ def test_a_repeat_that_is_striped_throughout_gets_little_weight():
     assert gain_db(without, denoise(repeats), CLEAN + 0.2) > -1
 
 
-def test_of_two_repeats_that_disagree_the_first_keeps_its_anatomy():
-    lesion = np.linalg.norm([X - 10, Y - 20, Z - 16], axis=0) < 2.2
-    first, second = (np.where(spot, 1.0, CLEAN) for spot in (lesion, np.roll(lesion, 5, 1)))
-    result = denoise(acquire_each([first, second], 0.04))
-    assert result[lesion].mean() == pytest.approx(1, abs=0.06)
-    assert rms((result - first)[np.roll(lesion, 5, 1)]) < 0.04
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_a_spot_in_one_of_two_repeats_is_averaged_whatever_their_order(order):
+    spot = np.linalg.norm([X - 10, Y - 20, Z - 16], axis=0) < 3
+    repeats = np.abs(acquire_each([CLEAN, CLEAN + 0.25 * spot], 0.03))
+    assert (denoise(repeats[..., order]) - CLEAN)[spot].mean() == pytest.approx(0.125, rel=0.2)
 
 
-@pytest.mark.parametrize(("count", "which"), [(2, 1), (3, 0)])
-def test_local_motion_leaves_no_ghost(count, which):
+@pytest.mark.parametrize(("count", "which"), [(3, 0), (4, 2)])
+def test_a_majority_outvotes_local_motion(count, which):
     box, cleans = np.s_[12:28, 12:28, 12:26], [CLEAN.copy() for _ in range(count)]
     cleans[which][box] = np.roll(CLEAN, 3, 2)[box]
     ghost = (cleans[which] - CLEAN)[box]

@@ -10,7 +10,7 @@ from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import sample
 from nexdenoise.physics.repeats.comparison import Comparison, mirror_fit
 from nexdenoise.physics.slabs import voxelwise
-from nexdenoise.steps.stages import Repeats
+from nexdenoise.steps.context import Repeats
 
 # EPI drifts by 2 to 3% as it nears its steady state, and tissue that moves meets another shading of the coils.
 _MOST_BRIGHTNESS_CHANGE, _SHADING_PER_MILLIMETRE = 0.05, 0.003
@@ -22,6 +22,7 @@ _DISTORTING_MOTION = 5.0  # mm. Tissue that moves so far meets another field, an
 
 
 def refuse_copies(repeats: Repeats) -> None:
+    """Refuse an empty volume, and the same image given twice, even if it is rescaled."""
     voxels = sample(repeats.values).to(torch.complex128 if repeats.values.is_complex() else torch.float64)
     products = (voxels @ voxels.mH).abs()
     norms = products.diagonal().sqrt()
@@ -38,26 +39,27 @@ def refuse_copies(repeats: Repeats) -> None:
 
 
 def refuse_mirrored(first: Tensor, other: Tensor, usable: Tensor, index: int, scan: Repeats) -> None:
-    if not scan.is_signed and mirror_fit(first, other, voxelwise(modulus, scan.values[index]), usable) < _MIRROR_FIT:
+    """Refuse the repeat at `index`, whose registered magnitude is `other`, if it mirrors the `first`."""
+    if (
+        not scan.frame.is_signed
+        and mirror_fit(first, other, voxelwise(modulus, scan.values[index]), usable) < _MIRROR_FIT
+    ):
         raise Refusal(
             f"volume {scan.numbers[index]} is the mirror image of volume {scan.numbers[0]}, so they are not repeats. "
             "Correct its orientation, or use --series or --each."
         )
 
 
-def refuse_unlike(
-    first: Tensor, other: Tensor, usable: Tensor, disputed: Tensor, millimetres: float, index: int, scan: Repeats
-) -> None:
-    """`other`, the repeat at `index`, has been moved by so many `millimetres` onto the first."""
-    comparison = Comparison(first, other, usable, scan.spacing, scan.has_2d_slices)
-    voxel = math.prod(scan.spacing)
+def refuse_unlike(comparison: Comparison, millimetres: float, index: int, scan: Repeats) -> None:
+    """Refuse the repeat at `index` if it differs from the first, onto which it was moved by so many `millimetres`."""
+    voxel = math.prod(scan.frame.spacing)
     smallest_spot = sorted((*_NEW_SPOT_VOXELS, _SMALLEST_NEW_SPOT / voxel))[1] * (1 + millimetres / _DISTORTING_MOTION)
     if (anatomy := comparison.anatomy_change()) > _MOST_ANATOMY_CHANGE:
-        unmendable = "motion through the slices" if scan.has_2d_slices else "motion that is not rigid"
-        cause = f"in {min(anatomy, 1):.0%} of their detail even when registered (other anatomy, or {unmendable}?)"
+        motion = "motion through the slices" if scan.has_2d_slices else "motion that is not rigid"
+        cause = f"in {min(anatomy, 1):.0%} of their detail even when registered (other anatomy, or {motion}?)"
     elif (change := comparison.brightness_change()) > _MOST_BRIGHTNESS_CHANGE + _SHADING_PER_MILLIMETRE * millimetres:
         cause = f"by {change:.0%} beyond their noise (another echo, contrast or anatomy?)"
-    elif (new := comparison.new_voxels(disputed)) >= smallest_spot:
+    elif (new := comparison.new_voxels()) >= smallest_spot:
         cause = f"strongly in {new * voxel / 1000:.2g} ml of tissue (a contrast agent, or signal lost to motion?)"
     else:
         return
