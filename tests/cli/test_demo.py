@@ -52,4 +52,4 @@ def test_asking_for_a_noise_map_or_report_leaves_the_result_as_it_is(tmp_path, o
     if sigma:
         assert np.nanmedian(noise_map) == pytest.approx(sigma, rel=0.1)
         stated = re.search(r"σ = ([\d.]+)", (tmp_path / "b.html").read_text())[1]
-        assert float(stated) == pytest.approx(np.nanmedian(noise_map) * len(repeats.T) ** 0.5, rel=0.01)
+        assert float(stated) == pytest.approx(np.nanmedian(noise_map) * 2**0.5, rel=0.01)

@@ -53,7 +53,7 @@ class Run:
         self.survey.require_scans()
         for output in self.outputs:
             if output.is_one_file:
-                remedy = f"Name a folder as {output.option}, or give --as-repeats if they are repeats of one scan."
+                remedy = f"Name a folder as {output.option}."
                 self.survey.only_scan(remedy)
             output.protect_inputs(self.survey)
 
