@@ -31,7 +31,7 @@ class Refused(NamedTuple):
 
 
 @dataclass
-class Findings:
+class Inventory:
     """What the readers have found among the inputs so far."""
 
     candidates: list[Candidate] = field(default_factory=list)
@@ -74,7 +74,7 @@ class Format:
     require: Callable[[Path], None] = lambda path: None  # refuses the file if an optional package is missing
 
     # A scanner format groups its own files into scans. For other formats, names and sidecars decide.
-    find_scans: Callable[[Sequence["InputFile"], Options, Findings], None] | None = None
+    find_scans: Callable[[Sequence["InputFile"], Options, Inventory], None] | None = None
     read_header: Callable[[Path], Part] | None = None
 
     write: Callable[[Scan, np.ndarray, Path, Mapping[str, Any]], None] | None = None  # the last is the provenance

@@ -87,6 +87,11 @@ class FoundScan:
         return bool(self.second) or self.components == (Component.COMPLEX,)
 
     @property
+    def is_time_series(self) -> bool:
+        """Whether it is fMRI or ASL, whose users test for changes over time."""
+        return self.kind in (SeriesKind.FMRI, SeriesKind.ASL)
+
+    @property
     def description(self) -> str:
         """For example: 2 complex repeats (real + imaginary), 224×224×168 voxels of 0.714×0.714×0.714 mm."""
         count, first = self.repeat_count, self.first[0]
@@ -154,7 +159,7 @@ class FoundScan:
                 self.sources,
                 tuple(part.header for part in parts[group]),
                 acquisitions[group],
-                is_time_series=self.kind in (SeriesKind.FMRI, SeriesKind.ASL),
+                is_time_series=self.is_time_series,
                 noise_volumes=np.concatenate(noise) if noise else None,
                 sigma=_implied_sigma(parts[group]),
             )

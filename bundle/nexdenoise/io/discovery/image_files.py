@@ -8,7 +8,7 @@ from pathlib import Path
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import agent_difference, contrast_difference
 from nexdenoise.io.base.bids import root_of
-from nexdenoise.io.base.format import Findings, InputFile
+from nexdenoise.io.base.format import InputFile, Inventory
 from nexdenoise.io.base.labels import LABELS, holds_labels
 from nexdenoise.io.base.nex_layout import AVERAGE, NexPlace, nex_places
 from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, opaque_key
@@ -32,8 +32,8 @@ class _Image:
     part: Part
 
 
-def find_image_scans(files: Sequence[InputFile], options: Options, findings: Findings) -> None:
-    """Add the files' scans to `findings`. Named files are one scan or its echoes; others go by names and sidecars."""
+def find_image_scans(files: Sequence[InputFile], options: Options, inventory: Inventory) -> None:
+    """Add the files' scans to `inventory`. Named files are one scan or its echoes; others go by names and sidecars."""
     # A noise scan is no repeat of the files that are named with it.
     files = [replace(file, named=False) if parse_name(file.stem).is_noise else file for file in files]
     places = nex_places(file for file in files if not file.named)
@@ -45,7 +45,7 @@ def find_image_scans(files: Sequence[InputFile], options: Options, findings: Fin
     for file in files:
         place = places.get(file.path)
         if place and place.repeat is None:
-            findings.pass_over(file.path, AVERAGE)
+            inventory.pass_over(file.path, AVERAGE)
         elif file.named:
             groups["named", names[file].scan if are_echoes else ""].append(file)
         elif place:
@@ -55,13 +55,13 @@ def find_image_scans(files: Sequence[InputFile], options: Options, findings: Fin
             groups[file.path.parent, name.image if name.is_noise else name.scan, name.is_noise].append(file)
     scans: list[list[_Image]] = []
     for group in (twin for alike in groups.values() for twin in _split_twins(alike, places)):
-        with findings.trying(group[0].path):
-            read = (_read(file, names[file], places.get(file.path), options, findings) for file in group)
+        with inventory.trying(group[0].path):
+            read = (_read(file, names[file], places.get(file.path), options, inventory) for file in group)
             if images := [image for of_file in read for image in of_file]:
                 scans += [images] if group[0].named or group[0].path in places else _split_runs(images, options)
     for images in _join_series(scans):
-        with findings.trying(images[0].file.path):
-            findings.candidates.append(_candidate(images, places.get(images[0].file.path)))
+        with inventory.trying(images[0].file.path):
+            inventory.candidates.append(_candidate(images, places.get(images[0].file.path)))
 
 
 def _names(files: Sequence[InputFile]) -> dict[InputFile, ImageName]:
@@ -80,18 +80,18 @@ def _split_twins(group: list[InputFile], places: dict[Path, NexPlace]) -> list[l
 
 
 def _read(
-    file: InputFile, name: ImageName, place: NexPlace | None, options: Options, findings: Findings
+    file: InputFile, name: ImageName, place: NexPlace | None, options: Options, inventory: Inventory
 ) -> list[_Image]:
     path = file.path
     assert file.format.read_header
     if name.derived and not (
         file.named or file.is_noise or read_record(path)
     ):  # before its header, which may be refused
-        findings.leave_unused(path, name.not_acquired or name.derived)
+        inventory.leave_unused(path, name.not_acquired or name.derived)
         return []
     part = file.format.read_header(path)
     if part.is_result or read_record(path):
-        findings.results.add(path)
+        inventory.results.add(path)
     if place:
         name = replace(name, image=f"NEX{place.repeat}", component=place.component, run=place.repeat)
     given = _given_component(file, options)
@@ -99,7 +99,7 @@ def _read(
     if what := name.not_acquired or sidecar.not_acquired or (None if file.named else sidecar.part.derived):
         if given:
             raise Refusal(f"{path}: {what}, not the {given} part of an image. Leave it out.")
-        findings.leave_unused(path, what)
+        inventory.leave_unused(path, what)
         return []
     claims = [claim for claim in dict.fromkeys((given, name.component, sidecar.component)) if claim]
     if part.component is Component.COMPLEX:
@@ -114,28 +114,28 @@ def _read(
         repeat_number=name.run,
         is_noise=file.is_noise or name.is_noise or sidecar.part.is_noise,
     )
-    if not given and path not in findings.results and (parts := _of_ge(part, sidecar, findings)):
+    if not given and path not in inventory.results and (parts := _of_ge(part, sidecar, inventory)):
         return [_Image(file, name, sidecar, one) for one in parts]
     if len(claims) > 1:
         raise Refusal(
             f"{path}: its values, name, sidecar and the options disagree on whether it is {claims[0]} or {claims[1]}. "
             "Correct the one that is wrong."
         )
-    if path not in findings.results and holds_labels(part):
+    if path not in inventory.results and holds_labels(part):
         if file.named:
             raise Refusal(
                 f"{path}: {LABELS}, as its values are whole numbers with no noise. Give the MR image instead."
             )
-        findings.leave_unused(path, LABELS)
+        inventory.leave_unused(path, LABELS)
         return []
     return [_Image(file, name, sidecar, part)]
 
 
-def _of_ge(part: Part, sidecar: Sidecar, findings: Findings) -> list[Part]:
+def _of_ge(part: Part, sidecar: Sidecar, inventory: Inventory) -> list[Part]:
     """The parts of a file in which a converter has stacked the unmarked images of a GE series, if it is one."""
     sequences = map(sidecar.fields.get, ("PulseSequenceName", "InternalPulseSequenceName"))
     if part.count == 2 and names_ge_field_map(*sequences):
-        findings.leave_unused(part.sources[0], "its first volume, a field map")
+        inventory.leave_unused(part.sources[0], "its first volume, a field map")
         return [select_volumes(part, [1], Component.MAGNITUDE)]
     may_be_ge = vendor_of(sidecar.fields.get("Manufacturer")) in ("ge", "") and part.format == NIFTI.name
     return split_components(part) if may_be_ge and part.component is not Component.COMPLEX else []

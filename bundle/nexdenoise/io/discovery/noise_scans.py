@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 from nexdenoise.io.base.acquisition import contrast_difference
-from nexdenoise.io.base.format import Findings, InputFile
+from nexdenoise.io.base.format import InputFile, Inventory
 from nexdenoise.io.base.parts import Candidate, grouped
 from nexdenoise.io.discovery.image_names import family_name, parse_name
 from nexdenoise.io.formats import BY_SUFFIX, FORMATS, image_suffix, stem_of
@@ -35,7 +35,7 @@ def noise_files_beside(files: Sequence[InputFile]) -> list[InputFile]:
     ]
 
 
-def attach_noise_scans(candidates: Sequence[Candidate], options: Options, findings: Findings) -> list[Candidate]:
+def attach_noise_scans(candidates: Sequence[Candidate], options: Options, inventory: Inventory) -> list[Candidate]:
     """The candidates that are images, each with its noise scans. Other noise scans are listed as not used."""
     scans = {candidate: candidate for candidate in candidates if not candidate.parts[0].is_noise}
     by_session = grouped(scans, lambda scan: scan.session)
@@ -43,11 +43,11 @@ def attach_noise_scans(candidates: Sequence[Candidate], options: Options, findin
     for noise in (candidate for candidate in candidates if candidate.parts[0].is_noise):
         path = noise.parts[0].sources[0]
         if is_overruled:
-            findings.leave_unused(path, "a noise scan, as the options say how to measure the noise")
+            inventory.leave_unused(path, "a noise scan, as the options say how to measure the noise")
         elif owners := _owners(noise, by_session.get(noise.session, [])):
             scans |= {scan: replace(scan, noise=(*scans[scan].noise, noise)) for scan in owners}
         else:
-            findings.leave_unused(path, "a noise scan of no known image; give it with --noise-scan")
+            inventory.leave_unused(path, "a noise scan of no known image; give it with --noise-scan")
     return list(scans.values())
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.bids import absolute
-from nexdenoise.io.base.format import Findings, InputFile, PassedOver, Refused
+from nexdenoise.io.base.format import InputFile, Inventory, PassedOver, Refused
 from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, natural_key, opaque_key
 from nexdenoise.io.base.phase import PHASE_UNITS
 from nexdenoise.io.discovery.datasets import with_bids_places
@@ -95,34 +95,36 @@ def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Su
     """
     if options.phase_units is not None and options.phase_units not in PHASE_UNITS:
         raise Refusal(f"--phase-units {options.phase_units}: unknown units. Choose from {', '.join(PHASE_UNITS)}.")
-    findings = Findings()
+    inventory = Inventory()
     given = [Path(path) for path in (*inputs, *options.phase, *options.imaginary)]
-    files, seen = list_files(given, options.participant_label, findings)
+    files, seen = list_files(given, options.participant_label, inventory)
     options = replace(options, phase=_entry_points(options.phase), imaginary=_entry_points(options.imaginary))
     paths = (*_entry_points(inputs), *options.phase, *options.imaginary)
     files += noise_files_beside(files)
     reserved = _reserved_files(options, paths)
     by_use = grouped(files, lambda file: bool(reserved) and file.path.resolve() in reserved)
     for file in by_use.get(True, ()):
-        findings.pass_over(file.path, "given with --noise-scan, --noise-mask or --sigma")
-    _read_headers(by_use.get(False, []), options, findings)
-    candidates = _without_results(findings, {file.path for file in files if file.named})
-    candidates = _join_repeats(attach_noise_scans(candidates, options, findings), paths, options, findings)
+        inventory.pass_over(file.path, "given with --noise-scan, --noise-mask or --sigma")
+    _read_headers(by_use.get(False, []), options, inventory)
+    candidates = _without_results(inventory, {file.path for file in files if file.named})
+    candidates = _join_repeats(attach_noise_scans(candidates, options, inventory), paths, options, inventory)
     candidates = [
-        image for one in candidates for image in _with_real_apart(_without_trace(one, options, findings), options)
+        image for one in candidates for image in _with_real_apart(_without_trace(one, options, inventory), options)
     ]
-    scans = _assemble_all(_with_unique_names(candidates), paths, options, findings)
+    scans = _assemble_all(_with_unique_names(candidates), paths, options, inventory)
     copied = {path for scan in scans for one in scan.results if one.bids for path in one.bids.field_maps}
     unused = [
         PassedOver(path, reason + "; a BIDS derivative gets an unchanged copy" * (absolute(path) in copied))
-        for path, reason in findings.unused_images
+        for path, reason in inventory.unused_images
     ]
     if options.phase_units and scans and not any(Component.PHASE in scan.components for scan in scans):
         raise Refusal(f"{paths[0]}: no phase image is used, so --phase-units has no effect. Name it with --phase.")
-    results = findings.results - {path for candidate in candidates for part in candidate.parts for path in part.sources}
+    results = inventory.results - {
+        path for candidate in candidates for part in candidate.parts for path in part.sources
+    }
     results |= {file for result in {*results, *(path.parent for path in results)} for file in recorded_files(result)}
     others = [path for path in dict.fromkeys((*seen, *(file.path for file in files))) if path not in results]
-    return Survey(paths, scans, findings.passed_over, unused, findings.refused, [*others, *reserved], options)
+    return Survey(paths, scans, inventory.passed_over, unused, inventory.refused, [*others, *reserved], options)
 
 
 def read_scan(paths: Path | Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Scan:
@@ -144,14 +146,16 @@ def read_noise_scan(paths: Sequence[Path], options: Options = DEFAULT_OPTIONS) -
     """
     options = noise_options(options)
     for assume_noise in (False, True):
-        findings = Findings()
-        files, _ = list_files([Path(path) for path in paths], (), findings)
+        inventory = Inventory()
+        files, _ = list_files([Path(path) for path in paths], (), inventory)
         is_plain = [file.named and bool(file.format.read_header) for file in files]
         files = [replace(file, is_noise=assume_noise or plain) for file, plain in zip(files, is_plain, strict=True)]
-        _read_headers(files, options, findings)
-        parts = [part for candidate in findings.candidates for part in candidate.parts if assume_noise or part.is_noise]
-        if findings.refused:
-            raise findings.refused[0].refusal
+        _read_headers(files, options, inventory)
+        parts = [
+            part for candidate in inventory.candidates for part in candidate.parts if assume_noise or part.is_noise
+        ]
+        if inventory.refused:
+            raise inventory.refused[0].refusal
         if parts:
             noise = Candidate("noise", "", tuple(replace(part, is_noise=True) for part in parts))
             return replace(assemble(noise, options).load(), contrasts=(), is_time_series=False)
@@ -170,12 +174,12 @@ def _reserved_files(options: Options, inputs: Sequence[Path]) -> set[Path]:
 
 
 def _assemble_all(
-    candidates: list[Candidate], inputs: Sequence[Path], options: Options, findings: Findings
+    candidates: list[Candidate], inputs: Sequence[Path], options: Options, inventory: Inventory
 ) -> list[FoundScan]:
     scans, families = [], []
     for candidate in with_families(candidates, options, partial(_position, inputs)):
         family = candidate.family
-        with findings.trying(candidate.parts[0].sources[0]):
+        with inventory.trying(candidate.parts[0].sources[0]):
             scans.append(assemble(candidate, options, has_siblings=family is not None and family.key != BY_OPTION))
             families.append(family and family._replace(name=_safe(family.name) or scans[-1].name))
     return join_families(list(zip(with_bids_places(scans, inputs), families, strict=True)))
@@ -191,10 +195,10 @@ def _entry_points(paths: Sequence[Path]) -> tuple[Path, ...]:
     return tuple(entry_point(Path(path)) for path in paths)
 
 
-def _read_headers(files: list[InputFile], options: Options, findings: Findings) -> None:
+def _read_headers(files: list[InputFile], options: Options, inventory: Inventory) -> None:
     images = [file for file in files if file.format.read_header]
     if given := options.phase or options.imaginary:
-        known = {file.path for file in images if file.named} | {path for path, _ in findings.refused}
+        known = {file.path for file in images if file.named} | {path for path, _ in inventory.refused}
         for path in (*given, *(file.path for file in files)):
             if path not in known:
                 plain = titles(format for format in FORMATS.values() if format.read_header)
@@ -202,32 +206,32 @@ def _read_headers(files: list[InputFile], options: Options, findings: Findings) 
                     f"{path}: --phase and --imaginary are for {plain} files named one by one. "
                     "Name the images themselves, or give scanner files and folders as plain inputs."
                 )
-    find_image_scans(images, options, findings)
+    find_image_scans(images, options, inventory)
     for format, own in grouped(files, lambda file: file.format).items():
         if format.find_scans:
-            with findings.trying(own[0].path):
-                format.find_scans(own, options, findings)
+            with inventory.trying(own[0].path):
+                format.find_scans(own, options, inventory)
 
 
-def _without_results(findings: Findings, named: set[Path]) -> list[Candidate]:
+def _without_results(inventory: Inventory, named: set[Path]) -> list[Candidate]:
     """Earlier results that lie among the inputs are not denoised again, unless there is nothing else."""
-    unwanted = findings.results - named
-    for path, _ in findings.refused:
+    unwanted = inventory.results - named
+    for path, _ in inventory.refused:
         if path not in named and (path in unwanted or read_record(path) or read_record(path.parent)):
-            findings.results.add(path)
-            findings.pass_over(path, "a damaged result of nexdenoise")
-    findings.refused = [refused for refused in findings.refused if refused.path not in findings.results - named]
-    fresh = [candidate for candidate in findings.candidates if candidate.parts[0].sources[0] not in unwanted]
-    if not fresh and not findings.refused:
-        return findings.candidates
-    for candidate in findings.candidates:
+            inventory.results.add(path)
+            inventory.pass_over(path, "a damaged result of nexdenoise")
+    inventory.refused = [refused for refused in inventory.refused if refused.path not in inventory.results - named]
+    fresh = [candidate for candidate in inventory.candidates if candidate.parts[0].sources[0] not in unwanted]
+    if not fresh and not inventory.refused:
+        return inventory.candidates
+    for candidate in inventory.candidates:
         if (path := candidate.parts[0].sources[0]) in unwanted:
-            findings.pass_over(path, "a result of nexdenoise")
+            inventory.pass_over(path, "a result of nexdenoise")
     return fresh
 
 
 def _join_repeats(
-    candidates: list[Candidate], inputs: tuple[Path, ...], options: Options, findings: Findings
+    candidates: list[Candidate], inputs: tuple[Path, ...], options: Options, inventory: Inventory
 ) -> list[Candidate]:
     """Join the images that were named one by one into one scan; with --as-repeats, join everything."""
     named = set(inputs)
@@ -240,7 +244,7 @@ def _join_repeats(
         return options.as_repeats or (part.sources[0] in named and is_whole_image and not (is_echo or is_series))
 
     separate = [candidate for candidate in candidates if not is_repeat(candidate)]
-    if any(options.as_repeats or path in named for path, _ in findings.refused):
+    if any(options.as_repeats or path in named for path, _ in inventory.refused):
         return separate  # one of the repeats is broken, and the others alone are not what was asked for
     repeats = sorted(filter(is_repeat, candidates), key=lambda one: (_position(inputs, one), natural_key(one.name)))
     for group in grouped(repeats, lambda repeat: repeat.variant).values():
@@ -250,7 +254,7 @@ def _join_repeats(
     return separate
 
 
-def _without_trace(candidate: Candidate, options: Options, findings: Findings) -> Candidate:
+def _without_trace(candidate: Candidate, options: Options, inventory: Inventory) -> Candidate:
     """Leave out the mean of the diffusion directions that Philips appends. A fit would take it for b = 0."""
 
     def is_trace(part: Part) -> bool:
@@ -261,7 +265,7 @@ def _without_trace(candidate: Candidate, options: Options, findings: Findings) -
     traces = set(filter(is_trace, volumes))
     if options.each or not traces or not any(part.acquisitions[0].diffusion_direction for part in volumes):
         return candidate
-    findings.leave_unused(min(part.sources[0] for part in traces), "a trace image, calculated from the directions")
+    inventory.leave_unused(min(part.sources[0] for part in traces), "a trace image, calculated from the directions")
     return replace(candidate, parts=tuple(part for part in candidate.parts if part not in traces))
 
 

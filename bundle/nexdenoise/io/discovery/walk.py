@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.bids import DESCRIPTION, LABEL, absolute
-from nexdenoise.io.base.format import Findings, Format, InputFile, beside
+from nexdenoise.io.base.format import Format, InputFile, Inventory, beside
 from nexdenoise.io.base.guards import damaged, reading
 from nexdenoise.io.base.identity import FileIdentity
 from nexdenoise.io.discovery.sidecar_files import SIDECAR_SUFFIXES
@@ -18,7 +18,7 @@ _NOT_RAW = ("derivatives", "sourcedata", "code", "stimuli")  # folders at the to
 
 
 def list_files(
-    inputs: Sequence[Path], participants: Sequence[str], findings: Findings
+    inputs: Sequence[Path], participants: Sequence[str], inventory: Inventory
 ) -> tuple[list[InputFile], list[Path]]:
     """The image files, of these participants if any are given, and every file that was seen."""
     wanted = {label.removeprefix("sub-") for label in participants}
@@ -30,17 +30,17 @@ def list_files(
     for root in inputs:
         named = not root.is_dir()
         prefix = (root.resolve().name,) if several_folders else ()
-        for path in [root] if named else _walk(root, wanted, findings):
+        for path in [root] if named else _walk(root, wanted, inventory):
             seen.append(path)
             if wanted and _participant(path) not in wanted:
                 continue
-            with findings.trying(path), reading(path, "an image"):
-                if not (kind := _image_format(path, named, findings)):
+            with inventory.trying(path), reading(path, "an image"):
+                if not (kind := _image_format(path, named, inventory)):
                     continue
                 # A dangling link goes on to its reader, so that the scan it belongs to is refused with it.
                 first = first_names.setdefault(FileIdentity(path), path) if path.exists() else path
                 if first is not path:
-                    report = findings.pass_over if kind.is_series else findings.leave_unused
+                    report = inventory.pass_over if kind.is_series else inventory.leave_unused
                     report(path, f"the same file as {first}")
                     continue
                 folders = () if named else prefix + path.parent.relative_to(root).parts
@@ -92,9 +92,9 @@ def entry_point(path: Path) -> Path:
     return path
 
 
-def _walk(root: Path, participants: Collection[str], findings: Findings) -> Iterator[Path]:
+def _walk(root: Path, participants: Collection[str], inventory: Inventory) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
-        with findings.trying(Path(error.filename)), reading(Path(error.filename), "a folder"):
+        with inventory.trying(Path(error.filename)), reading(Path(error.filename), "a folder"):
             raise error
 
     visited = set()
@@ -105,26 +105,26 @@ def _walk(root: Path, participants: Collection[str], findings: Findings) -> Iter
         visited.add(place)
         for name in sorted(subfolders + names):
             if name.startswith("."):
-                findings.pass_over(Path(folder, name), "hidden")
+                inventory.pass_over(Path(folder, name), "hidden")
         skipped = {name for name in subfolders if name.startswith(".")}
         subjects = {name for name in subfolders if name.startswith("sub-")}
         if participants:
             skipped |= {name for name in subjects if _participant(Path(name)) not in participants}
         for name in _NOT_RAW if subjects or DESCRIPTION in names else ():
             if name in subfolders:
-                findings.leave_unused(Path(folder, name), "a BIDS folder for other than raw data")
+                inventory.leave_unused(Path(folder, name), "a BIDS folder for other than raw data")
                 skipped.add(name)
         subfolders[:] = sorted(set(subfolders) - skipped)
         yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
 
 
-def _image_format(path: Path, named: bool, findings: Findings) -> Format | None:
+def _image_format(path: Path, named: bool, inventory: Inventory) -> Format | None:
     if not path.is_file() and (path.exists() or not image_suffix(path)):
-        findings.pass_over(path, "not a regular file")
+        inventory.pass_over(path, "not a regular file")
         return None
     if path.name.lower().endswith((*SIDECAR_SUFFIXES, *HEADER_OF_DATA, *_RAW_DATA)) and not _is_image(path):
         entry_point(path)  # data without its header is a broken scan
-        findings.pass_over(path, "a sidecar or data file, read through its image")
+        inventory.pass_over(path, "a sidecar or data file, read through its image")
         return None
     if kind := format_of(path):
         return FORMATS[kind]
@@ -132,5 +132,5 @@ def _image_format(path: Path, named: bool, findings: Findings) -> Format | None:
         raise damaged(path, "the file is empty")
     if named:
         raise Refusal(f"{path}: not a format that can be read. Give {titles(FORMATS.values())}.")
-    findings.pass_over(path, "not an image file")
+    inventory.pass_over(path, "not an image file")
     return None

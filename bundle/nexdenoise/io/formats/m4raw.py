@@ -12,7 +12,7 @@ import numpy as np
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import contrast_difference, positive, whole
-from nexdenoise.io.base.format import Findings, Format, InputFile
+from nexdenoise.io.base.format import Format, InputFile, Inventory
 from nexdenoise.io.base.guards import check_size, check_stored_size, damaged, reading
 from nexdenoise.io.base.parts import Candidate, Component, Grid, Part, grouped, opaque_key, size_text
 from nexdenoise.io.formats.mrd.header import Header
@@ -48,23 +48,23 @@ def is_m4raw(path: Path) -> bool:
     return bool(_NAME.fullmatch(path.name))
 
 
-def find_m4raw_scans(files: Sequence[InputFile], options: Options, findings: Findings) -> None:
+def find_m4raw_scans(files: Sequence[InputFile], options: Options, inventory: Inventory) -> None:
     """A scan is the files of one study and contrast that lie in one folder, or that were named."""
     wanted = []
     for file in files:
         if file.named or _NAME.fullmatch(file.path.name):
             wanted.append(file)
         else:
-            findings.pass_over(file.path, "an HDF5 file without an M4Raw name, such as 123_T101.h5")
+            inventory.pass_over(file.path, "an HDF5 file without an M4Raw name, such as 123_T101.h5")
     if wanted and importlib.util.find_spec("h5py") is None:
         path = next((file for file in wanted if file.named), wanted[0]).path
-        with findings.trying(path):
+        with inventory.trying(path):
             raise Refusal(f"{path}: M4Raw files need h5py. Install it with: pip install h5py")
         return
     for group in grouped(wanted, lambda file: (file.named or file.path.parent, file.path.name[:-5].upper())).values():
-        with findings.trying(group[0].path):
+        with inventory.trying(group[0].path):
             paths = sorted((file.path for file in group), key=lambda path: path.name.upper())
-            findings.candidates.append(_candidate([_read_header(path) for path in paths]))
+            inventory.candidates.append(_candidate([_read_header(path) for path in paths]))
 
 
 def _candidate(repeats: Sequence[_Repeat]) -> Candidate:

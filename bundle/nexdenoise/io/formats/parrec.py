@@ -12,7 +12,7 @@ from nibabel.parrec import PARRECHeader, parse_PAR_header
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import rounded, variant_names
-from nexdenoise.io.base.format import Findings, Format, InputFile, beside
+from nexdenoise.io.base.format import Format, InputFile, Inventory, beside
 from nexdenoise.io.base.guards import check_grid, check_size, damaged, reading
 from nexdenoise.io.base.parts import Candidate, Component, Family, Grid, Part, grouped, opaque_key
 from nexdenoise.io.base.phase import is_one_turn
@@ -53,20 +53,20 @@ class _Par:
         return opaque_key(name) if name else None
 
 
-def find_parrec_scans(files: Sequence[InputFile], options: Options, findings: Findings) -> None:
-    """Add the files' scans to `findings`."""
+def find_parrec_scans(files: Sequence[InputFile], options: Options, inventory: Inventory) -> None:
+    """Add the files' scans to `inventory`."""
     # A real-time export is one numbered file for each repeat. Any other file is a scan in itself.
     for numbered in grouped(files, lambda file: (file.path.parent, file.stem.rstrip("0123456789"))).values():
-        pars, refusals = [], len(findings.refused)
+        pars, refusals = [], len(inventory.refused)
         for file in numbered if numbered[0].named else sorted(numbered, key=lambda file: _natural(file.path)):
-            with findings.trying(file.path):
+            with inventory.trying(file.path):
                 pars.append(_read(file.path))
         exports = [[par] for par in pars if not par.is_real_time]
-        if len(findings.refused) == refusals:
+        if len(inventory.refused) == refusals:
             exports += grouped((par for par in pars if par.is_real_time), lambda par: par.patient).values()
         for export in exports:
-            with findings.trying(export[0].path):
-                findings.candidates += _candidates(export, numbered[0].folders, options, findings)
+            with inventory.trying(export[0].path):
+                inventory.candidates += _candidates(export, numbered[0].folders, options, inventory)
 
 
 def _natural(path: Path) -> tuple[int, str]:
@@ -99,11 +99,11 @@ def _read(path: Path) -> _Par:
     return par
 
 
-def _candidates(pars: list[_Par], folders: tuple[str, ...], options: Options, findings: Findings) -> list[Candidate]:
+def _candidates(pars: list[_Par], folders: tuple[str, ...], options: Options, inventory: Inventory) -> list[Candidate]:
     volumes = []
     for par in pars:
         with reading(par.path, "a PAR header of version 4"):
-            volumes += _volumes(par, findings)
+            volumes += _volumes(par, inventory)
     first = pars[0]
     # Philips puts the patient's name in the file's name, so the result's name only has a digest of it.
     key = opaque_key(folders, first.path.stem, first.patient, first.general.get("exam_date"))
@@ -116,7 +116,7 @@ def _candidates(pars: list[_Par], folders: tuple[str, ...], options: Options, fi
     ]
 
 
-def _volumes(par: _Par, findings: Findings) -> list[tuple[_Settings, Part]]:
+def _volumes(par: _Par, inventory: Inventory) -> list[tuple[_Settings, Part]]:
     """Each volume with the settings of the result that it goes to, in the order of those and then of acquisition."""
     volumes, maps, grid = [], [], None
     kind, fields = series_kind(par.general, par.rows), None
@@ -147,7 +147,7 @@ def _volumes(par: _Par, findings: Findings) -> list[tuple[_Settings, Part]]:
         )
         volumes.append((result, part))
     for what in dict.fromkeys(maps):
-        findings.leave_unused(par.path, what)
+        inventory.leave_unused(par.path, what)
     return volumes
 
 

@@ -9,7 +9,7 @@ import pydicom
 from pydicom.uid import UID
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.format import PROGRAM, Findings, InputFile, Refused
+from nexdenoise.io.base.format import PROGRAM, InputFile, Inventory, Refused
 from nexdenoise.io.base.guards import damaged, reading
 from nexdenoise.io.base.labels import LABELS, holds_labels
 from nexdenoise.io.base.nex_layout import AVERAGE, NexPlace, nex_places
@@ -52,42 +52,42 @@ class _Pool:
     )  # no images
 
 
-def find_dicom_scans(files: Sequence[InputFile], options: Options, findings: Findings) -> None:
-    """Add the files' scans to `findings`."""
+def find_dicom_scans(files: Sequence[InputFile], options: Options, inventory: Inventory) -> None:
+    """Add the files' scans to `inventory`."""
     places = nex_places(files)
     pool = _Pool()
     for file in files:
         place = places.get(file.path)
         if place and place.repeat is None:
-            findings.pass_over(file.path, AVERAGE)
+            inventory.pass_over(file.path, AVERAGE)
         else:
-            _add_file(file, place, pool, findings)
+            _add_file(file, place, pool, inventory)
     for (_, kind), paths in pool.maps.items():
-        findings.leave_unused(paths[0], f"{kind}, {len(paths)} slice(s)")
+        inventory.leave_unused(paths[0], f"{kind}, {len(paths)} slice(s)")
     for (series, reason), paths in pool.others.items():
         for path in paths:  # within a series of images, users may expect it to be used
-            (findings.leave_unused if series in pool.frames else findings.pass_over)(path, reason)
-    findings.refused += pool.broken.values()
-    doubtful = _series_beside_unreadable_files(pool, findings)
+            (inventory.leave_unused if series in pool.frames else inventory.pass_over)(path, reason)
+    inventory.refused += pool.broken.values()
+    doubtful = _series_beside_unreadable_files(pool, inventory)
     stacks = []
     for frames in pool.frames.values():
-        with findings.trying(frames[0].path):
+        with inventory.trying(frames[0].path):
             for alike in grouped(frames, lambda frame: frame.is_noise).values():
-                if images := _without_strays(alike, findings):
-                    stacks += _stacks(with_echo_numbers(images), options, pool, findings)
+                if images := _without_strays(alike, inventory):
+                    stacks += _stacks(with_echo_numbers(images), options, pool, inventory)
     for stack in join_parts(stacks):
         keys: set[DicomSeries | Path] = {frame.series for frame in stack.frames}
         keys |= {places[frame.path].root for frame in stack.frames if frame.path in places}
         if not keys & (pool.broken.keys() | doubtful):
-            with findings.trying(stack.frames[0].path):
+            with inventory.trying(stack.frames[0].path):
                 candidate = _candidate(stack, places.get(stack.frames[0].path), options)
                 if "ORIGINAL" not in stack.frames[0].image_type and holds_labels(candidate.parts[0]):
-                    findings.leave_unused(stack.frames[0].path, LABELS)
+                    inventory.leave_unused(stack.frames[0].path, LABELS)
                 else:
-                    findings.candidates.append(candidate)
+                    inventory.candidates.append(candidate)
 
 
-def _add_file(source: InputFile, place: NexPlace | None, pool: _Pool, findings: Findings) -> None:
+def _add_file(source: InputFile, place: NexPlace | None, pool: _Pool, inventory: Inventory) -> None:
     path = source.path
     key: DicomSeries | Path = place.root if place else path
     try:
@@ -100,7 +100,7 @@ def _add_file(source: InputFile, place: NexPlace | None, pool: _Pool, findings: 
                 pool.others[series, reason].append(path)
                 return
             if any(str(version).startswith(PROGRAM) for version in as_list(dataset.get("SoftwareVersions"))):
-                findings.results.add(path)
+                inventory.results.add(path)
             frames, maps = read_frames(path, dataset, file, place)
         for kind in maps:
             pool.maps[series, kind].append(path)
@@ -131,7 +131,7 @@ def _not_an_mr_image(path: Path, dataset: pydicom.Dataset) -> str | None:
     return "a localizer" if "LOCALIZER" in as_list(dataset.get("ImageType")) else None
 
 
-def _series_beside_unreadable_files(pool: _Pool, findings: Findings) -> set[DicomSeries | Path]:
+def _series_beside_unreadable_files(pool: _Pool, inventory: Inventory) -> set[DicomSeries | Path]:
     """The series that may lack an end slice, as they alone share a folder with an unreadable file."""
     unreadable = {refused.path for key, refused in pool.broken.items() if key == refused.path}
     doubtful = set()
@@ -139,7 +139,7 @@ def _series_beside_unreadable_files(pool: _Pool, findings: Findings) -> set[Dico
         there = [key for key, frames in pool.frames.items() if any(frame.path.parent == folder for frame in frames)]
         if len(there) == 1 and _may_lack_a_file(pool.frames[there[0]]):
             doubtful.add(there[0])
-            findings.leave_unused(
+            inventory.leave_unused(
                 pool.frames[there[0]][0].path, "a series that may be incomplete, as a file beside it is unreadable"
             )
     return doubtful
@@ -150,23 +150,23 @@ def _may_lack_a_file(frames: list[Frame]) -> bool:
     return not has_every_slice and max(Counter(frame.path for frame in frames).values()) == 1
 
 
-def _without_strays(frames: list[Frame], findings: Findings) -> list[Frame]:
+def _without_strays(frames: list[Frame], inventory: Inventory) -> list[Frame]:
     for find, what in (
         (copies, "a second copy of {} slice(s)"),
         (planning_images, "{} planning image(s) off the stack"),
         (field_map_frames, "a field map, {} slice(s)"),
     ):
         if strays := find(frames):
-            findings.leave_unused(strays[0].path, what.format(len(strays)))
+            inventory.leave_unused(strays[0].path, what.format(len(strays)))
             left_out = set(strays)
             frames = [frame for frame in frames if frame not in left_out]
     return frames
 
 
-def _stacks(frames: list[Frame], options: Options, pool: _Pool, findings: Findings) -> list[Stack]:
+def _stacks(frames: list[Frame], options: Options, pool: _Pool, inventory: Inventory) -> list[Stack]:
     groups = by_orientation(frames)
     if is_localizer(groups):
-        findings.leave_unused(frames[0].path, "a three-plane localizer")
+        inventory.leave_unused(frames[0].path, "a three-plane localizer")
         return []
     if len(groups) > 1 and not are_separate_stacks(groups):
         odd = min(groups, key=len)[0]
@@ -176,11 +176,11 @@ def _stacks(frames: list[Frame], options: Options, pool: _Pool, findings: Findin
         )
         if odd.series not in pool.broken:
             pool.broken[odd.series] = Refused(odd.path, refusal)
-            findings.refused.append(pool.broken[odd.series])
+            inventory.refused.append(pool.broken[odd.series])
     planned, present = frames[0].planned_slices or 0, sum(len(by_position(group)) for group in groups)
     if present <= planned / 2 and frames[0].series not in pool.broken:  # with more, it is refused
         reason = f"{planned - present} of the {planned} slices that the header lists, as they were not found"
-        findings.leave_unused(frames[0].path, reason)
+        inventory.leave_unused(frames[0].path, reason)
     stacks = []
     for number, group in enumerate(groups, 1):
         for contrast, of_contrast in ({"": group} if options.each else by_result(group)).items():

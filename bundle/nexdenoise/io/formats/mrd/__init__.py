@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Sequence
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.format import Findings, Format, InputFile
+from nexdenoise.io.base.format import Format, InputFile, Inventory
 from nexdenoise.io.base.guards import damaged, reading
 from nexdenoise.io.base.parts import Candidate, opaque_key
 from nexdenoise.io.formats.mrd.header import Header
@@ -14,27 +14,27 @@ from nexdenoise.options import Options
 _SIGNATURE = b"\x89HDF\r\n"
 
 
-def find_mrd_scans(files: Sequence[InputFile], options: Options, findings: Findings) -> None:
+def find_mrd_scans(files: Sequence[InputFile], options: Options, inventory: Inventory) -> None:
     """A scan is one measurement's raw data or, if it has none, one of its series of images."""
     for file in files:
-        with findings.trying(file.path), reading(file.path, KIND):
+        with inventory.trying(file.path), reading(file.path, KIND):
             with file.path.open("rb") as stream:
                 is_hdf5 = stream.read(len(_SIGNATURE)) == _SIGNATURE
             if not is_hdf5:
                 cause, remedy = "not an HDF5 file", "Give MRD as HDF5, not as a stream, or copy the file again"
             elif not importlib.util.find_spec("ismrmrd"):
                 cause, remedy = "MRD files need the ismrmrd package", "Install it with: pip install ismrmrd"
-            elif candidates := _candidates(file, findings):
-                findings.candidates += candidates
+            elif candidates := _candidates(file, inventory):
+                inventory.candidates += candidates
                 continue
             else:
                 cause, remedy = "it has no MRD imaging data", "Give the imaging measurement, or convert images to NIfTI"
             if file.named:
                 raise Refusal(f"{file.path}: {cause}. {remedy}.")
-            (findings.leave_unused if is_hdf5 else findings.pass_over)(file.path, cause)
+            (inventory.leave_unused if is_hdf5 else inventory.pass_over)(file.path, cause)
 
 
-def _candidates(file: InputFile, findings: Findings) -> list[Candidate]:
+def _candidates(file: InputFile, inventory: Inventory) -> list[Candidate]:
     import h5py
 
     from nexdenoise.io.formats.mrd.images import image_parts
@@ -51,7 +51,7 @@ def _candidates(file: InputFile, findings: Findings) -> list[Candidate]:
             known_by = header.texts("patientID", "patientName", "studyInstanceUID", "frameOfReferenceUID")
             subject = opaque_key("mrd", known_by[0] if known_by else "/".join((*file.folders, file.stem)))
             scans += [
-                (subject, parts) for parts in ([[raw]] if raw else image_parts(file.path, header, group, findings))
+                (subject, parts) for parts in ([[raw]] if raw else image_parts(file.path, header, group, inventory))
             ]
     # Groups are numbered and not named, as their names can be dates.
     return [

@@ -9,7 +9,7 @@ import h5py
 import ismrmrd
 import numpy as np
 
-from nexdenoise.io.base.format import Findings
+from nexdenoise.io.base.format import Inventory
 from nexdenoise.io.base.guards import check_stored_size, damaged, reading
 from nexdenoise.io.base.parts import Component, Part
 from nexdenoise.io.formats.mrd.header import Header
@@ -21,7 +21,7 @@ _MAPS = ("gfactor", "map", "quantitative")
 _SERIES_OFFSET = 1000  # Gadgetron adds multiples of it to the numbers of a series' real, imaginary and phase images
 
 
-def image_parts(path: Path, header: Header, group: h5py.Group, findings: Findings) -> list[list[Part]]:
+def image_parts(path: Path, header: Header, group: h5py.Group, inventory: Inventory) -> list[list[Part]]:
     """For each series of a measurement, its components."""
     series: dict[int, list[Part]] = {}
     for images in group.values():
@@ -31,7 +31,7 @@ def image_parts(path: Path, header: Header, group: h5py.Group, findings: Finding
         attributes = [ismrmrd.Meta.deserialize(text or "<ismrmrdMeta/>") for text in images["attributes"]]
         roles = str([value for name, value in attributes[0].items() if name.endswith("DataRole")]).lower()
         if any(word in roles for word in _MAPS) or heads["image_type"][0] >= len(_COMPONENTS):
-            findings.leave_unused(path, "one of its series is a calculated map")
+            inventory.leave_unused(path, "one of its series is a calculated map")
             continue
         for head, own in zip(heads, attributes, strict=True):  # an image that was flipped or rotated says so here
             for name in own.keys() & _DIRECTIONS.keys():
