@@ -309,3 +309,29 @@ def test_a_complex_result_is_a_magnitude_and_a_phase_that_stay_together(tmp_path
     if "part-mag_bold" in parts:
         run(complex_output=False, overwrite=True).raise_if_refused()
         assert not list(out.rglob("*part-phase*"))
+
+
+def test_with_complex_a_field_map_that_has_no_phase_is_copied_whole(tmp_path):
+    root, out, values = new_dataset(tmp_path / "in"), tmp_path / "out", complex_values(repeats=3)
+    fields = {"TaskName": "a", "Manufacturer": "Siemens", "ImageType": ["ORIGINAL", "PRIMARY"]}
+    for name, part in (("mag", np.abs), ("phase", np.angle)):
+        save_nifti(root / f"sub-1/func/sub-1_task-a_part-{name}_bold.nii", part(values), **fields)
+    names = [f"sub-1_{name}" for name in ("dir-PA_epi", "magnitude1", "magnitude2", "phasediff")]
+    for seed, name in enumerate(names):
+        save_nifti(root / f"sub-1/fmap/{name}.nii", levels(seed), IntendedFor="func/sub-1_task-a_part-mag_bold.nii")
+    write(root / "sub-1/fmap/sub-1_dir-PA_epi.bval", "5\n")
+    summary = denoise_files([root], out, Average(complex_output=True))
+    assert not summary.refused and ["unchanged copy" in reason for _, reason in summary.unused_images] == [True] * 4
+    assert images(out / "sub-1/fmap") == names and (out / "sub-1/fmap/sub-1_dir-PA_epi.bval").read_text() == "5\n"
+    for seed, name in enumerate(names):
+        np.testing.assert_array_equal(nib.load(out / f"sub-1/fmap/{name}.nii.gz").get_fdata(), levels(seed)[0])
+        assert [(out / link[6:]).exists() for link in sidecar(out, name)["IntendedFor"]] == [True, True]
+    np.testing.assert_allclose(read_scan(out / "sub-1/func").repeats, values, rtol=1e-5)
+
+
+def test_a_flip_angle_map_is_copied_and_its_anatomical_image_denoised(tmp_path):
+    root, out = new_dataset(tmp_path / "in"), tmp_path / "out"
+    for name in ("anat", "famp"):
+        save_nifti(root / f"sub-1/fmap/sub-1_acq-{name}_TB1TFL.nii", levels())
+    assert len(denoise_files([root], out, Average()).results) == 1
+    assert images(out / "sub-1/fmap") == ["sub-1_acq-anat_desc-denoised_TB1TFL", "sub-1_acq-famp_TB1TFL"]

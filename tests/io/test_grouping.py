@@ -10,7 +10,7 @@ from nexdenoise.errors import Refusal
 from nexdenoise.io import find_scans, read_scan
 from nexdenoise.options import Options
 
-from .synthetic import affine, classic, levels, save_dicom, save_nifti
+from .synthetic import affine, classic, levels, save_dicom, save_nifti, save_parrec
 
 THREE, TIMES = levels(repeats=3), (50, 400, 1100)
 
@@ -59,6 +59,18 @@ def test_the_repeats_of_each_inversion_time_are_combined():
 @pytest.mark.parametrize("odd", [{"RepetitionTime": 5}, {"patient": "Bob"}, {"matrix": affine(origin=(0, 0, 0))}])
 def test_scans_that_also_differ_otherwise_stay_apart(odd):
     dicom_folders({"InversionTime": 1}, {"InversionTime": 2}, {"InversionTime": 3, **odd})
+    assert len(find_scans([Path("in")]).scans) == 3
+
+
+@pytest.mark.parametrize("times", [(2.96, 2.98, 3.02), (10, 80, None)])
+def test_a_cohort_on_one_grid_is_no_series_though_its_echo_times_vary(times):
+    nifti_files(*({"EchoTime": time} for time in times))
+    assert len(find_scans([Path("in")]).scans) == 3
+
+
+def test_par_files_of_no_named_patient_are_not_joined_across_folders():
+    for echo in (1, 2, 3):
+        save_parrec(Path(f"in/{echo}/a.par"), [{"stored": THREE[echo - 1], "echo": echo}], patient="")
     assert len(find_scans([Path("in")]).scans) == 3
 
 

@@ -110,6 +110,14 @@ def test_a_dicom_noise_series_goes_only_with_the_one_scan_that_matches(tmp_path)
     assert not any(scan.noise for scan in survey.scans) and "--noise-scan" in survey.unused_images[0].reason
 
 
+@pytest.mark.parametrize("setting", ["PixelBandwidth", "NumberOfAverages"])
+def test_a_dicom_noise_series_does_not_go_with_a_scan_of_another_noise_level(tmp_path, setting):
+    save_dicom(tmp_path, classic(RUN, **{setting: 4}) + marked(NOISE, series=5, **{setting: 1}))
+    assert not find_scans([tmp_path]).scans[0].noise
+    save_dicom(tmp_path, classic(RUN, series=4, **{setting: 1}))
+    assert [bool(scan.noise) for scan in find_scans([tmp_path]).scans] == [False, True]
+
+
 def test_named_noise_volumes_are_read_in_every_form(tmp_path):
     def read(*paths):
         return read_noise_scan(paths).repeats

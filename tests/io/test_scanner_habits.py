@@ -91,6 +91,11 @@ def test_only_the_magnitude_of_ge_b0_mapping_is_denoised(tmp_path, name, interna
     np.testing.assert_array_equal([scan.load().repeats for scan in survey.scans], [stored[1:]] * 2)
 
 
+def test_another_vendors_b0_mapping_keeps_both_of_its_echoes(tmp_path):
+    path = save_nifti(tmp_path / "a.nii", levels(repeats=2), Manufacturer="Bruker", PulseSequenceName="B0Map")
+    np.testing.assert_array_equal(read_scan(path).repeats, levels(repeats=2))
+
+
 @pytest.mark.parametrize("has_time_points", [True, False])
 def test_ge_echoes_that_are_all_marked_as_the_first_are_told_apart(tmp_path, caplog, has_time_points):
     stored = levels(repeats=6)  # two time points of three echoes

@@ -101,8 +101,13 @@ class Candidate:
     parts: tuple[Part, ...]
     variant: str = ""  # tells apart the echoes and other contrasts of one acquisition
     family: Family | None = None
-    session: object = None  # equal for scans that were probably acquired together: a DICOM study, or a folder
+    study: str = ""  # its DICOM study
     noise: tuple["Candidate", ...] = ()  # its noise scans
+
+    @property
+    def session(self) -> str | Path:
+        """Equal for scans that were probably acquired together: a DICOM study, or a folder."""
+        return self.study or self.parts[0].sources[0].absolute().parent
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:

@@ -54,7 +54,7 @@ def map_kind(image_type: Sequence[str], sequence: str, is_phase: bool, vendor: s
         return "a velocity map"
     if is_phase and re.search(r"fm[23]d", sequence):
         return "a phase difference between echoes"
-    if is_phase and vendor == "siemens" and "DERIVED" in words:
+    if is_phase and vendor == "siemens" and "DERIVED" in words and "DENOISED" not in words:
         return "a processed phase image"
     # "T1 MAP" may be one word or two. Philips calls plain phase a PHASE MAP.
     mapped = set(re.findall(r"([A-Z0-9*]+)[ _]?MAP\b", " ".join(image_type))) - {"PHASE", "VELOCITY"}

@@ -1,14 +1,16 @@
 """The names that the results of a BIDS dataset's scans have in a derivative of it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from nexdenoise.io.base.bids import BidsPlace, absolute, root_of, split_name
+from nexdenoise.io.base.parts import grouped
 from nexdenoise.io.discovery.found_scan import FoundScan
 
 _BEFORE_PART = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "mod", "echo", "flip", "inv", "mt")
-_FIELD_MAPS = ("phasediff", "phase1", "phase2", "fieldmap", "TB1map", "RB1map")
+_FIELD_MAP = re.compile(r"_(phasediff|phase[12]|fieldmap|[TR]B1map|acq-famp.*_TB1(TFL|RFM))\.")
 
 
 def with_bids_places(scans: Sequence[FoundScan], inputs: Sequence[Path]) -> list[FoundScan]:
@@ -42,19 +44,24 @@ def _place(scan: FoundScan, root: Path) -> BidsPlace | None:
 
 
 def _field_maps(scan: FoundScan) -> dict[Path, Path]:
-    """The session's field maps that go with this scan, and their new paths.
+    """The session's field maps that are copied with this scan, and their new paths.
 
-    Tools find a map's magnitude by its name, so a map follows that. One with no magnitude goes with every scan.
+    Tools find a map's magnitude by its name, so a map follows that. If no magnitude is denoised, because there is none
+    or because --complex needs its phase, the files keep their names and go with every scan.
     """
     source, maps = absolute(scan.sources[0]), {}
-    names = {path: split_name(path) for path in _images(source.parent.with_name("fmap"))}
-    for path, (entities, suffix) in names.items():
-        magnitudes = [other for other, (its, end) in names.items() if its == entities and end.startswith("magnitude")]
-        is_denoised = scan.options.complex_output and suffix in ("phase1", "phase2")
-        if suffix in _FIELD_MAPS and not magnitudes:
-            maps[path] = path.with_name(path.name.partition(".")[0] + ".nii.gz")
-        elif suffix in _FIELD_MAPS and source in magnitudes and not is_denoised:
-            maps[path] = path.with_name(_result_name(entities, suffix))
+    in_folder = _images(source.parent.with_name("fmap"))
+    for files in grouped(in_folder, lambda path: str(_without(split_name(path)[0], "part"))).values():
+        names = {path: split_name(path) for path in files}
+        has_phase = any(suffix in ("phase1", "phase2") or "part" in entities for entities, suffix in names.values())
+        copies = [path for path in files if _FIELD_MAP.search(path.name)]
+        if scan.options.complex_output:
+            copies = [path for path in copies if names[path][1] not in ("phase1", "phase2")] if has_phase else files
+        magnitudes = [path for path in files if names[path][1].startswith("magnitude") and path not in copies]
+        if not magnitudes:
+            maps |= {path: path.with_name(path.name.partition(".")[0] + ".nii.gz") for path in copies}
+        elif source in magnitudes:
+            maps |= {path: path.with_name(_result_name(*names[path])) for path in copies}
     return maps
 
 

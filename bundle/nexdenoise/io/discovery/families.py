@@ -14,7 +14,8 @@ from nexdenoise.io.formats import FORMATS
 from nexdenoise.options import Options
 
 BY_OPTION = "--series"  # the key of a family that nothing but this option holds together
-_FEWEST_TIMINGS = 3  # in a relaxometry series that was saved as separate scans
+# A relaxometry series that was saved as separate scans has at least this many times, and this ratio between them.
+_FEWEST_TIMINGS, _LEAST_RANGE = 3, 1.25
 
 
 def with_families(
@@ -70,8 +71,13 @@ def _other_settings(candidate: Candidate) -> frozenset[tuple[str, object]]:
 
 
 def _is_relaxometry(group: Sequence[Candidate]) -> bool:
-    """Most have a timing of their own, unlike the scans of a cohort whose protocol varies a little."""
-    return len(set(map(_timings, group))) >= max(_FEWEST_TIMINGS, len(group) / 2)
+    """Most have a time of their own, over a wide range, unlike the scans of a cohort whose protocol varies a little."""
+    for name in ("echo time", "inversion time", "spin-lock time"):
+        times = {rounded(one.parts[0].contrast.get(name)) for one in group}
+        are_many = None not in times and len(times) >= max(_FEWEST_TIMINGS, len(group) / 2)
+        if are_many and max(times) > _LEAST_RANGE * min(times):
+            return True
+    return False
 
 
 def _is_static(part: Part) -> bool:

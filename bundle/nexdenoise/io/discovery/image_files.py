@@ -133,12 +133,13 @@ def _read(
 
 def _of_ge(part: Part, sidecar: Sidecar, inventory: Inventory) -> list[Part]:
     """The parts of a file in which a converter has stacked the unmarked images of a GE series, if it is one."""
+    if vendor_of(sidecar.fields.get("Manufacturer", "GE")) != "ge" or part.component is Component.COMPLEX:
+        return []
     sequences = map(sidecar.fields.get, ("PulseSequenceName", "InternalPulseSequenceName"))
     if part.count == 2 and names_ge_field_map(*sequences):
         inventory.leave_unused(part.sources[0], "its first volume, a field map")
         return [select_volumes(part, [1], Component.MAGNITUDE)]
-    may_be_ge = vendor_of(sidecar.fields.get("Manufacturer")) in ("ge", "") and part.format == NIFTI.name
-    return split_components(part) if may_be_ge and part.component is not Component.COMPLEX else []
+    return split_components(part) if part.format == NIFTI.name else []
 
 
 def _given_component(file: InputFile, options: Options) -> Component | None:
@@ -228,9 +229,7 @@ def _candidate(images: list[_Image], place: NexPlace | None) -> Candidate:
     name = "_".join(words)
     family = Family("_".join([*words[:-1], family_name(stem)]), (first.file.path.parent, image_suffix(first.file.path)))
     parts = tuple(image.part for image in images)
-    return Candidate(
-        name, subject, parts, "", family if family.name != name else None, first.file.path.absolute().parent
-    )
+    return Candidate(name, subject, parts, "", family if family.name != name else None)
 
 
 def _in_repeat_order(images: list[_Image]) -> list[_Image]:

@@ -40,6 +40,7 @@ _DERIVED = {
     r"(brain|deface|head)?masks?|d?seg|probseg|segmentation|(?<!asl_)label(s|map)?|aseg|aparc|wmparc|pve_\d": LABELS,
     r"(t[12](star|rho)?|r[12](star)?|pd|mt[rv]|mwf|chi|[sm]0|[tr]?b1|adc|fa|dwi|stat|noise)[_-]?map": _MAP,
     r"mtsat|(exp|e)?adc|(col)?fa|md|cbf|qsm|tensor|[tzf]stat\d*|(var)?cope\d+|sigma": _MAP,
+    r"acq-famp.*_tb1(tfl|rfm)": _MAP,
     r"xfm|1(inverse)?warp": "a displacement field",
 }
 _BESIDE_FA = re.compile(r"(.*_)([lv][123]|[ar]d|mo|s0|sse)")  # alone, these can be a visit or a diagnosis

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from nexdenoise.io.base.acquisition import contrast_difference
 from nexdenoise.io.base.format import InputFile, Inventory
-from nexdenoise.io.base.parts import Candidate, grouped
+from nexdenoise.io.base.parts import Candidate, Part, grouped
 from nexdenoise.io.discovery.image_names import family_name, parse_name
 from nexdenoise.io.formats import BY_SUFFIX, FORMATS, image_suffix, stem_of
 from nexdenoise.options import Options
 
 _MODALITY = re.compile(r"_mod-([^_]+)")
+_NOISE_FIELDS = ("PixelBandwidth", "NumberOfAverages", "ParallelReductionFactorInPlane", "ReceiveCoilName")
 _REFERENCE_IMAGES = ("sbref", "m0scan", "phase")  # they share a run's entities, but not its noise scan
 
 
@@ -62,14 +63,15 @@ def _owners(noise: Candidate, scans: Sequence[Candidate]) -> list[Candidate]:
     if same_series := [scan for scan in scans if scan.family and scan.family.name == stack]:
         return [scan for scan in same_series if not contrast_difference(echo, scan.parts[0].contrast)]
     # A series of its own belongs to the study's only scan with the same grid and settings.
-    settings = {name: value for name, value in own.contrast.items() if name != "flip angle"}
-    alike = [
-        scan
-        for scan in scans
-        if scan.subject == noise.subject
-        and not (own.grid.difference(scan.parts[0].grid) or contrast_difference(settings, scan.parts[0].contrast))
-    ]
+    alike = [scan for scan in scans if scan.subject == noise.subject and not own.grid.difference(scan.parts[0].grid)]
+    alike = [scan for scan in alike if not contrast_difference(_noise_settings(own), _noise_settings(scan.parts[0]))]
     return alike if len(alike) == 1 else []
+
+
+def _noise_settings(part: Part) -> dict[str, object]:
+    """The settings that a scan shares with its noise scan, among them those that set the noise level."""
+    fields = {name: value for name, value in part.fields().items() if name in _NOISE_FIELDS and value}
+    return {name: value for name, value in part.contrast.items() if name != "flip angle"} | fields
 
 
 def _images_of(noise_file: Path) -> set[Path]:

@@ -182,7 +182,11 @@ def _assemble_all(
         with inventory.trying(candidate.parts[0].sources[0]):
             scans.append(assemble(candidate, options, has_siblings=family is not None and family.key != BY_OPTION))
             families.append(family and family._replace(name=_safe(family.name) or scans[-1].name))
-    return join_families(list(zip(with_bids_places(scans, inputs), families, strict=True)))
+    scans = with_bids_places(scans, inputs)
+    copies = [scan for scan in scans if scan.bids and absolute(scan.sources[0]) in scan.bids.field_maps]
+    for scan in copies:
+        inventory.leave_unused(scan.sources[0], "an image of a field map, with no phase for --complex")
+    return join_families([pair for pair in zip(scans, families, strict=True) if pair[0] not in copies])
 
 
 def _position(inputs: Sequence[Path], candidate: Candidate) -> int:

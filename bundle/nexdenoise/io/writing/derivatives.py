@@ -9,13 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.bids import DESCRIPTION, BidsPlace, absolute, acquisition_fields, phase_path, root_of
+from nexdenoise.io.base.bids import (
+    DESCRIPTION,
+    GRADIENT_SUFFIXES,
+    BidsPlace,
+    absolute,
+    acquisition_fields,
+    phase_path,
+    root_of,
+)
 from nexdenoise.io.base.format import PROGRAM
 from nexdenoise.io.base.guards import reading
 from nexdenoise.io.discovery.found_scan import FoundScan
 from nexdenoise.io.discovery.sidecar_files import read_fields, read_json, sidecars_of
 from nexdenoise.io.discovery.survey import find_scans
-from nexdenoise.io.record import digest_of_files, is_whole, make_record, read_record, record_path
+from nexdenoise.io.record import companion_path, digest_of_files, is_whole, make_record, read_record, record_path
 from nexdenoise.io.writing.atomic import atomic_path, claimed
 from nexdenoise.io.writing.results import already_exists
 from nexdenoise.options import Options
@@ -88,6 +96,9 @@ def copy_field_maps(scan: FoundScan, output: Path, overwrite: bool) -> None:
             fields = acquisition_fields(stated) | _bids_fields(stated, [source], scan, output)
             fields |= {key: stated[key] for key in ("Units",) if key in stated}
             fields |= {"Description": "Copied unchanged from the source dataset.", "input": origin}
+            for suffix in GRADIENT_SUFFIXES:
+                for table in sidecars_of(source, suffix)[-1:]:
+                    _write(companion_path(target, suffix), table.read_text(encoding="utf-8-sig").rstrip())
             with atomic_path(target) as image, atomic_path(record_path(target)) as sidecar:
                 image.write_bytes(content if source.suffix == ".gz" else gzip.compress(content, mtime=0))
                 sidecar.write_text(make_record(target, image, fields, {}), encoding="utf-8")

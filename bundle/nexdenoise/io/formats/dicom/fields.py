@@ -19,7 +19,7 @@ _MAKERS = {"siemens": "Siemens", "philips": "Philips", "ge": "GE", "canon": "Can
 _TEXTS = ("Modality", "MRAcquisitionType", "SequenceName", "PulseSequenceName", "ReceiveCoilName")
 _NUMBERS = """
     MagneticFieldStrength ImagingFrequency SliceThickness SpacingBetweenSlices FlipAngle EchoTrainLength
-    PixelBandwidth PercentSampling ParallelReductionFactorInPlane
+    PixelBandwidth NumberOfAverages PercentSampling ParallelReductionFactorInPlane
 """
 
 
