@@ -7,8 +7,8 @@ from monai.transforms import Transform
 
 from nexdenoise.networks import DenoisingNetwork
 from nexdenoise.physics.complex_parts import modulus, unit
+from nexdenoise.physics.phase.local_fields import with_isolated_fields_restored
 from nexdenoise.physics.phase.smooth import wide_phase
-from nexdenoise.physics.series.refit import with_lone_features_unshrunk
 from nexdenoise.steps.chain import Data
 from nexdenoise.steps.context import Context
 
@@ -43,7 +43,10 @@ class RestoreLoneFields(Transform):
             return data
         noisy = (context.measured.values * context.phasor.conj()).imag
         *others, imaginary = data["pred"]
-        return {**data, "pred": [*others, with_lone_features_unshrunk(imaginary, noisy, context.measured.noise.sigma)]}
+        return {
+            **data,
+            "pred": [*others, with_isolated_fields_restored(imaginary, noisy, context.measured.noise.sigma)],
+        }
 
 
 @dataclass(frozen=True)

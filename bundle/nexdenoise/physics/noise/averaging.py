@@ -98,7 +98,7 @@ def combine_repeats(
         difference = difference.where(~validity.phase_lost, modulus(repeats[one]) - modulus(repeats[other]))
     difference.div_(sigma).mul_((1 / weights[one] + 1 / weights[other]) ** -0.5)
     if valid is not None:
-        difference = _without_gaps(difference.div_(share.sqrt_()), valid[one] & valid[other])
+        difference = difference.div_(share.sqrt_()).mul_(valid[one] & valid[other])
     noise = NoiseModel(sigma, difference, tuple(weights), magnitudes, is_signed, coils=float(not is_signed))
     return NoisyImage(mean, noise, inside)
 
@@ -119,13 +119,3 @@ def _pooled(scatter: Tensor, freedom: Tensor) -> Tensor:
         far = blur_halved(halve(terms), (4 * POOLING_WIDTH,) * 3).mul_(0.02).add_(1e-5 * terms.mean() + TINY)
         sums.append(blur(terms, POOLING_WIDTH).add_(unhalve(far, terms.shape)))
     return sums[0].div_(sums[1])
-
-
-def _without_gaps(noise: Tensor, known: Tensor) -> Tensor:
-    """Fill the gaps in a sample of noise with noise from elsewhere in it."""
-    for share in (0.11, -0.13, 0.29, -0.31, 0.5):
-        if known.all():
-            break
-        shift = [round(share * size) or 1 for size in noise.shape]
-        noise, known = noise.where(known, noise.roll(shift, (0, 1, 2))), known | known.roll(shift, (0, 1, 2))
-    return noise.mul_(known)
