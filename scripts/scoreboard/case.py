@@ -1,4 +1,4 @@
-"""A case: noisy input, what it should become, and the facts that peers are told."""
+"""A case: noisy input, what it should become, and what the baselines are told of it."""
 
 import zlib
 from dataclasses import dataclass
@@ -24,7 +24,9 @@ class Case:
     reference_variance: float = 0.0  # the reference's own noise, taken off the error
     options: tuple[str, ...] = ()  # for `nexdenoise denoise`
     coils: int = 1  # in the sum of squares
-    as_acquired: np.ndarray | None = None  # what peers get instead: the repeats without motion or zero-filling
+    as_acquired: np.ndarray | None = None  # what the baselines get instead: the repeats without motion or zero-filling
+    noise_scan: np.ndarray | None = None  # one more volume with no signal, for `--noise-scan`
+    keeps_floor: bool = False  # the reference is the noisy magnitude's expectation, not the signal
 
     def psnr(self, result: np.ndarray) -> float:
         error = np.abs(result - self.reference).astype(np.float64) ** 2

@@ -26,11 +26,10 @@ REAL = {  # the folder, and how many of its repeats go in
     "zero_filled_brain": ("ge_se_epi_zerofilled", 2),
     "zero_filled_phantom": ("philips_phantom_sense_zerofilled", 1),
 }
-SERIES = {  # the file, the part of it that is used, and σ as a share of the bright end
+SERIES = {  # the file, the part of it that is used, and σ as a share of the 99th percentile
     "diffusion": ("series/dwi_siemens_xa30_mb3/magnitude.nii.gz", np.s_[:, :, :12], 0.04),
     "inversion_times": ("series/multi_ti_agilent_exvivo_complex/complex.nii.gz", np.s_[:], 0.08),
     "breathing_kidney": ("series/multi_ti_kidney_molli/magnitude.nii.gz", np.s_[32:224, 32:224], 0.06),
-    "bold": ("repeats/siemens_xa30_bold_mb3_pf78/magnitude.nii.gz", np.s_[:, :, 10:22], 0.05),
 }
 ALL_CONDITIONS = (*CONDITIONS, "real", "series")
 
@@ -59,7 +58,9 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
     parser.add_argument("data", type=Path, help="the folder of public scans that README.md describes")
     parser.add_argument("--only", nargs="+", choices=ALL_CONDITIONS, default=ALL_CONDITIONS)
-    parser.add_argument("--peers", type=Path, default=Path(__file__).with_name("peers.json"), help="their scores")
+    parser.add_argument(
+        "--peers", type=Path, default=Path(__file__).with_name("peers.json"), help="the baselines' scores"
+    )
     return parser
 
 

@@ -1,4 +1,4 @@
-"""Score the peers into peers.json. Needs bm4d (non-commercial), and `dwidenoise` from Debian's mrtrix3.
+"""Score the baselines into peers.json. Needs bm4d (non-commercial), and `dwidenoise` from Debian's mrtrix3.
 
 BM4D is told what no user knows: the true noise map, spectrum, phase and number of coils. It gets repeats that never
 moved, and images on the acquired grid. On a series it runs on each principal component, as in BM4D-PC.
@@ -16,19 +16,14 @@ import nibabel as nib
 import numpy as np
 from case import Case, read
 from cases import argument_parser, chosen_cases
-from scipy import special
-from simulated import zero_fill
+from simulated import mean_magnitude, zero_fill
 
 vars(np)["trapz"] = np.trapezoid  # bm4d 4.2.5 calls it by the name that NumPy dropped
 
 
-def _mean_magnitude(snr: np.ndarray, coils: int) -> np.ndarray:
-    return 2**0.5 * special.poch(coils, 0.5) * special.hyp1f1(-0.5, coils, -(snr**2) / 2)
-
-
 def _unbiased(snr: np.ndarray, coils: int = 1) -> np.ndarray:
     grid = np.linspace(0, 200, 8000)
-    means = _mean_magnitude(grid, coils)
+    means = mean_magnitude(grid, coils)
     return np.where(snr < means[-1], np.interp(snr, means, grid), snr)
 
 
@@ -53,7 +48,8 @@ def oracle_bm4d(case: Case) -> np.ndarray:
         return _unbiased(np.stack(parts, -1) @ basis.T) * case.sigma[..., None]
     snr = (repeats if case.phases is None else repeats * case.phases.conj()).mean(-1) / case.sigma
     if case.coils > 1:
-        return _stabilised(snr, case.coils) * case.sigma
+        signal = _stabilised(snr, case.coils)
+        return (mean_magnitude(signal, case.coils) if case.keeps_floor else signal) * case.sigma
     if np.iscomplexobj(case.reference) or (case.mask is not None and np.iscomplexobj(snr)):
         assert case.phases is not None  # but they are not all of the phase
         result = (bm4d.bm4d(snr.real, 1.0) + 1j * bm4d.bm4d(snr.imag, 1.0)) * case.sigma

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from case import Case, complex_noise, generator, smooth_field
-from scipy import ndimage, signal
+from scipy import ndimage, signal, special
 from scipy.spatial.transform import Rotation
 
 Spacing = tuple[float, ...]
@@ -110,14 +110,27 @@ def phase(name: str, volume: np.ndarray, spacing: Spacing) -> Case:
 
 
 def coils(name: str, volume: np.ndarray, spacing: Spacing) -> Case:
-    """One root sum of squares of 4 to 32 coils, with air in its corners."""
+    """One root sum of squares of 4 to 32 coils, with air in its corners, and a noise scan to remove its floor by."""
     rng = generator(name)
     clean, peak = _scaled_crop(rng, volume)
     x, y = np.meshgrid(*(np.linspace(-1, 1, n) for n in clean.shape[:2]), indexing="ij")
     clean *= np.clip((0.98 - np.hypot(x, y)) * 30, 0, 1)[..., None]
     count, sigma = int(rng.integers(4, 33)), 0.04 * peak * np.exp(0.15 * smooth_field(rng, clean.shape, 3))
     image = sigma * np.sqrt(rng.noncentral_chisquare(2 * count, (clean / sigma) ** 2))
-    return Case(name, image[..., None].astype(np.float32), spacing, clean, peak, sigma, coils=count)
+    noise = (sigma * np.sqrt(rng.chisquare(2 * count, clean.shape))).astype(np.float32)
+    return Case(name, image[..., None].astype(np.float32), spacing, clean, peak, sigma, coils=count, noise_scan=noise)
+
+
+def mean_magnitude(snr: np.ndarray, coils: int) -> np.ndarray:
+    """The expectation of a root sum of squares, in σ."""
+    return 2**0.5 * special.poch(coils, 0.5) * special.hyp1f1(-0.5, coils, -(snr**2) / 2)
+
+
+def floor(name: str, volume: np.ndarray, spacing: Spacing) -> Case:
+    """As `coils` with no noise scan. The right result keeps the floor, as an average of many such images would."""
+    case = coils(name.replace("floor/", "coils/"), volume, spacing)
+    expected = case.sigma * mean_magnitude(case.reference / case.sigma, case.coils)
+    return replace(case, name=name, reference=expected, noise_scan=None, keeps_floor=True)
 
 
 def zero_fill(image: np.ndarray) -> np.ndarray:
@@ -136,4 +149,4 @@ def zerofilled(name: str, volume: np.ndarray, spacing: Spacing) -> Case:
     return Case(name, image, fine, np.abs(zero_fill(clean)), peak, sigma, as_acquired=np.abs(acquired)[..., None])
 
 
-CONDITIONS = {f.__name__: f for f in (paper, scanner, magnitude, moved, shots, phase, coils, zerofilled)}
+CONDITIONS = {f.__name__: f for f in (paper, scanner, magnitude, moved, shots, phase, coils, floor, zerofilled)}
