@@ -5,6 +5,7 @@ import pytest
 from nexdenoise import Refusal
 from nexdenoise.integrations.label.request import answer
 from nexdenoise.networks.weights import find_weights
+from nexdenoise.resources import BUNDLE_ROOT
 
 from ..io.synthetic import classic, levels, save_dicom, save_nifti
 from .routes import assert_same_image, by_command, complex_repeats, complex_scan
@@ -20,6 +21,13 @@ def test_parameters_mean_what_the_commands_options_do(tmp_path):
     assert_same_image(image, by_command([scan], tmp_path / "expected.nii", "--strength", "0.5", "--complex"))
     assert record["read"].startswith("2 complex repeats")
     assert list((tmp_path / "out").iterdir()) == [image]
+
+
+def test_label_computes_with_the_commands_numpy_and_torch():
+    def pins(file):
+        return {line for line in (BUNDLE_ROOT / file).read_text().split() if line.startswith(("numpy==", "torch=="))}
+
+    assert pins("requirements/label.txt") == pins("constraints.txt") != set()
 
 
 def test_the_files_of_a_session_are_one_scan(tmp_path):

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -62,13 +63,13 @@ class Server:
         raise TimeoutError
 
 
-@pytest.fixture(scope="module")
-def server(python_of, tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("label"), free_port()
+@contextmanager
+def serving(python, folder, *options):
+    port = free_port()
     complex_scan(folder / "studies")
     (folder / "home").mkdir()
     environment = {**os.environ, **SAME_THREADS, "TMPDIR": str(folder / "home"), "HOME": str(folder / "home")}
-    command = [python_of("label"), SCRIPTS / "label_server.py", "--port", str(port), "--studies", folder / "studies"]
+    command = [python, SCRIPTS / "label_server.py", "--port", str(port), "--studies", folder / "studies", *options]
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
@@ -81,6 +82,19 @@ def server(python_of, tmp_path_factory):
             process.terminate()
     assert PATIENT not in (folder / "log").read_text()
     assert not list((folder / "home").rglob("*.nii*")), "uploads outlived the server"
+
+
+@pytest.fixture(scope="module")
+def server(python_of, tmp_path_factory):
+    with serving(python_of("label"), tmp_path_factory.mktemp("label")) as server:
+        yield server
+
+
+def test_the_large_model_is_served(python_of, tmp_path):
+    scan = complex_scan(tmp_path)
+    with serving(python_of("label"), tmp_path / "server", "--model", "large") as server:
+        image = server.denoise(tmp_path / "got.nii.gz", files=[scan])
+    assert_same_image(image, by_command([scan], tmp_path / "want.nii", "--model", "large"))
 
 
 @pytest.mark.parametrize(
