@@ -1,8 +1,8 @@
 """Make training pairs: choose a scan's `image` and `label`, and encode both for a network."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from nexdenoise.physics.noise.averaging import first_of_two
 from nexdenoise.physics.noise.model import NoiseModel, NoisyImage
 from nexdenoise.physics.noise.rician import rician_variance
 from nexdenoise.simulation.fields import Range, chance, log_uniform, smooth_field
+from nexdenoise.simulation.transform import RandomTransform
 from nexdenoise.steps.chain import Data
 
 _ADDED_OVER_OWN_NOISE = 3.5
@@ -60,10 +61,19 @@ class EncodePaird(Transform):
         return {**data, "image": channels, "label": split_complex(label)}
 
 
-@dataclass(frozen=True)
-class NoiseUnitPaird(Transform):
-    """Encode a simulated scan as NoiseUNet does at inference. `label` becomes the correction in σ, and its weight.
+@dataclass(eq=False)
+class _RandomPair(RandomTransform):
+    """Reads the entries that RandAcquisitiond writes, so it has no choice of keys."""
 
+    keys: str = field(default="image", init=False)
+    allow_missing_keys: bool = field(default=False, init=False)
+
+
+@dataclass(eq=False)
+class NoiseUnitPaird(_RandomPair):
+    """Encode a simulated scan as NoiseUNet does at inference.
+
+    `image` becomes (5, x, y, z), and `label` (2, x, y, z): the true correction in σ, and its weight in the loss.
     It uses no weights, so any process can run it. A single image gets its true σ, with errors like an estimate's.
     """
 
@@ -73,7 +83,7 @@ class NoiseUnitPaird(Transform):
     log_sigma_error: Range = (0.01, 0.08)
     coil_sigma_blur: Range = (0.7, 4)  # voxels; no estimate follows the step from air to tissue exactly
 
-    def __call__(self, data: Mapping[str, Any]) -> Data:
+    def entries(self, data: Mapping[str, Any], key: Hashable) -> Data:
         sigma, combined = data["sigma"], self._combine(data)
         if data["is_signed"]:
             combined = _darkest_elsewhere(combined)
@@ -82,9 +92,9 @@ class NoiseUnitPaird(Transform):
         correction = (
             data["label"][0] - (combined.values if noise.is_gaussian else modulus(combined.values))
         ) / noise.sigma
-        # The error counts in true σ, so that a poor estimate of the noise neither hides nor swells it.
+        # The error counts in true σ, so that a poor estimate of the noise neither hides nor inflates it.
         weight = (noise.sigma * math.sqrt(len(noise.weights)) / sigma) * (1 if inside is None else inside)
-        return {**data, "image": channels, "label": torch.stack([correction, weight])}
+        return {"image": channels, "label": torch.stack([correction, weight])}
 
     def _combine(self, data: Mapping[str, Any]) -> NoisyImage:
         repeats, sigma, inside, is_signed = (data[key] for key in ("image", "sigma", "inside", "is_signed"))
@@ -108,18 +118,19 @@ def _depth(sigma: Tensor) -> float:
 
 
 def _darkest_elsewhere(combined: NoisyImage) -> NoisyImage:
-    """One corner stands for the rest of the scan, and counts as not measured."""
+    """Put the whole scan's darkest value into one corner of the patch, and mark that voxel as not measured."""
     mean = combined.values.clone()
     inside = torch.ones_like(mean, dtype=torch.bool) if combined.inside is None else combined.inside.clone()
     mean[0, 0, 0], inside[0, 0, 0] = mean.min() - _depth(combined.noise.sigma), False
     return replace(combined, values=mean, inside=inside)
 
 
-@dataclass(frozen=True)
-class NoiseLevelPaird(Transform):
-    """For NoiseLevelNet: `image` becomes the first repeat as that sees it, and `label` its log σ and where that counts.
+@dataclass(eq=False)
+class NoiseLevelPaird(_RandomPair):
+    """Make a pair for NoiseLevelNet: `image` becomes (1, x, y, z), and `label` its log σ and a mask of measured voxels.
 
-    That is σ of one component for a magnitude with a Rayleigh floor, and the local standard deviation for all else.
+    σ is that of one component for a Rician magnitude, and the local standard deviation for any other image. A "raised"
+    image has a constant added, as signed images have at inference.
     """
 
     raised_coils_share: float = 0.5
@@ -127,7 +138,7 @@ class NoiseLevelPaird(Transform):
     rounded_share: float = 0.3  # to whole numbers, as scanners store them
     rounding_step: Range = (0.02, 0.7)  # in σ
 
-    def __call__(self, data: Mapping[str, Any]) -> Data:
+    def entries(self, data: Mapping[str, Any], key: Hashable) -> Data:
         image, sigma, inside = data["image"][0], data["sigma"], data["inside"]
         if data["is_signed"]:
             is_raised = not data["has_coils"] or chance(self.raised_coils_share)
@@ -140,4 +151,4 @@ class NoiseLevelPaird(Transform):
             image = (image / step).round() * step
         if is_raised:
             image = raised_above_zero(image, inside) + _depth(sigma) * measured
-        return {**data, "image": image[None], "label": torch.stack([sigma.log(), measured])}
+        return {"image": image[None], "label": torch.stack([sigma.log(), measured])}
