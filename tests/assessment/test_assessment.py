@@ -107,6 +107,11 @@ def test_other_reasons_for_no_gain(errors, clear_voxels, reason):
     assert gain is None and reason in why
 
 
+def test_at_strength_0_two_repeats_are_not_said_to_be_one():
+    found = assess(load_pipeline(strength=0), Scan(np.moveaxis(acquire(knee((16, 16, 12))), -1, 0), np.eye(4)))
+    assert found.gain is None and "strength 0" in found.why_no_gain
+
+
 def test_a_series_has_a_report_and_no_gain(pipeline):
     volumes = np.stack(
         [acquire(knee((24, 24, 16)) * decay, 1, 0.05, seed=seed)[..., 0] for seed, decay in enumerate((1, 0.7, 0.4))]

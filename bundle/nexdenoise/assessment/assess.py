@@ -31,29 +31,38 @@ def assess(
     with_gain: bool = True,
     progress: Callable[[int, int], None] = lambda *_: None,
 ) -> Assessment:
-    """Denoise `scan`, and assess the result. The gain takes a second pass."""
+    """Denoise `scan` with `pipeline`, and assess the result.
+
+    Args:
+        with_gain: also estimate the gain over the average, which takes a second pass of the network.
+        progress: called with the work done and the work in all.
+    """
     return pipeline.safely(lambda: _assess(pipeline, scan, with_gain, progress))
 
 
 def _assess(
     pipeline: Pipeline, scan: Scan | FoundScan, with_gain: bool, progress: Callable[[int, int], None]
 ) -> Assessment:
-    if not pipeline.is_one_image(scan) or not with_gain or _count(scan) == 1 or pipeline.options.strength == 0:
+    why_no_gain = _why_no_gain(pipeline, scan) if with_gain else ""
+    if why_no_gain or not with_gain:
         (image, average, noise_map), findings = pipeline.collect(scan, _arrays, progress)
-        why_no_gain = SEVERAL_IMAGES if image.ndim == 4 else ONE_REPEAT
-        return Assessment(image, average, noise_map, findings, why_no_gain=why_no_gain if with_gain else "")
+        return Assessment(image, average, noise_map, findings, why_no_gain=why_no_gain)
     repeats = pipeline.align(scan)
     result = pipeline.run_aligned(repeats, lambda done, total: progress(done, 2 * total))
     probe = RiskProbe(repeats, result)
-    risk = probe(lambda nudged: pipeline.run_aligned(nudged).working_image, result.working_image)
+    risk = probe(lambda perturbed: pipeline.run_aligned(perturbed).working_image, result.working_image)
     gain, why_no_gain = estimate_gain(probe, risk, len(result.context.changes))
-    del probe, risk  # room for the arrays
+    del probe, risk  # frees memory for the arrays
     image, average, noise_map = _arrays(result)
     return Assessment(image, average, noise_map, result.findings, gain, why_no_gain)
 
 
-def _count(scan: Scan | FoundScan) -> int:
-    return len(scan.repeats) if isinstance(scan, Scan) else scan.repeat_count
+def _why_no_gain(pipeline: Pipeline, scan: Scan | FoundScan) -> str:
+    if not pipeline.is_one_image(scan):
+        return SEVERAL_IMAGES
+    if (len(scan.repeats) if isinstance(scan, Scan) else scan.repeat_count) == 1:
+        return ONE_REPEAT
+    return "At strength 0 the result is the average itself." if pipeline.options.strength == 0 else ""
 
 
 def _arrays(result: Result) -> list[np.ndarray]:

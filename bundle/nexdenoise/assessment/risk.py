@@ -16,15 +16,15 @@ from nexdenoise.physics.noise.rician import rician_mean
 from nexdenoise.physics.noise.zero_filling import map_on_grid
 from nexdenoise.steps import Repeats
 
-# In σ. A larger nudge overstates the error, and a smaller one drowns in rounding. For magnitudes the first offsets
-# a bias of the Rician terms. Chosen on simulations.
-_COMPLEX_NUDGE, _MAGNITUDE_NUDGE = 0.16, 0.25
+# The size of the perturbation, in σ, chosen on simulations. A larger one overstates the error, and a smaller one is
+# lost in rounding. For magnitudes, a larger one offsets a bias of the Rician terms.
+_COMPLEX_STEP, _MAGNITUDE_STEP = 0.16, 0.25
 _TISSUE_SNR = 3.0
-_BLOCK = 4096  # voxels; the errors of such runs count as independent
+_BLOCK = 4096  # voxels; the mean errors of blocks this long count as independent
 
 
 def variance_of_average(repeats: Tensor) -> Tensor:
-    """For each voxel, an unbiased if noisy estimate of the variance of the average's magnitude."""
+    """From (repeat, x, y, z), each voxel's unbiased if noisy estimate of the variance of the average's magnitude."""
     mean = repeats.mean(0)
     total = sum(along_signal(repeat - mean, mean).square() for repeat in repeats)
     return total / (len(repeats) * (len(repeats) - 1))  # type: ignore[return-value]
@@ -40,10 +40,10 @@ class Risk:
 
 
 class RiskProbe:
-    """Estimates the error of any denoiser on these aligned repeats. `pilot` is a result of them, to find tissue.
+    """Estimates the error of any denoiser on two or more `aligned` repeats. `pilot`, their result, marks the tissue.
 
-    The difference of two repeats is noise of the right strength and spectrum. Nudging the scan by it shows how much
-    noise the denoiser lets through, which is what the distance between its input and its output lacks of its error.
+    SURE is the squared residual, less the noise variance, plus twice the noise that the denoiser lets through. The last
+    is measured by perturbing the scan with the difference of two repeats: noise of the right strength and spectrum.
     """
 
     def __init__(self, aligned: Repeats, pilot: Result) -> None:
@@ -59,14 +59,14 @@ class RiskProbe:
         weights = noise.weights
         difference = along_signal(repeats[0] - repeats[1], mean) / math.sqrt(1 / weights[0] + 1 / weights[1])
         difference *= aligned.valid[0] & aligned.valid[1]
-        # Moved aside, or it would add to one repeat's noise and take from the other's, and so change their weights.
+        # Shifted, or it would add to one repeat's noise and take from the other's, and so change their weights.
         self.probe = (difference / self.sigma).roll(decorrelating_shift(mean.shape), (0, 1, 2)) * self.sigma
         # Only where every repeat has its own value do their differences show the noise.
         inside = aligned.valid.all(0)
         self.probe *= inside
         self.tissue &= self.probe != 0
-        self.step = _COMPLEX_NUDGE if mean.is_complex() else _MAGNITUDE_NUDGE
-        self.nudge = self.step * self.probe * (unit(mean) if mean.is_complex() else 1)
+        self.step = _COMPLEX_STEP if mean.is_complex() else _MAGNITUDE_STEP
+        self.perturbation = self.step * self.probe * (unit(mean) if mean.is_complex() else 1)
         self.snr = snr[self.tissue].clamp_max(30)
         self.average = modulus(mean)[self.tissue]
         self.variance = variance_of_average(repeats)[self.tissue]
@@ -75,9 +75,13 @@ class RiskProbe:
         """`denoise` takes repeats to an image in their frame; `denoised` is its result for these, if at hand."""
         sigma = self.sigma[self.tissue]
         image = (denoise(self.aligned) if denoised is None else denoised).abs().to(sigma)[self.tissue]
-        nudged = denoise(replace(self.aligned, values=self.aligned.values + self.nudge)).abs().to(sigma)[self.tissue]
-        expected, expected_nudged = (sigma * rician_mean(values / sigma, self.coils) for values in (image, nudged))
-        let_through = self.probe[self.tissue] * (expected_nudged - expected) / self.step
+        perturbed = (
+            denoise(replace(self.aligned, values=self.aligned.values + self.perturbation)).abs().to(sigma)[self.tissue]
+        )
+        expected, expected_perturbed = (
+            sigma * rician_mean(values / sigma, self.coils) for values in (image, perturbed)
+        )
+        let_through = self.probe[self.tissue] * (expected_perturbed - expected) / self.step
         error = (expected - self.average).square() - self.variance + 2 * let_through
         # That is the error of the expected magnitude, which follows the signal less steeply near the noise.
         slope = (rician_mean(self.snr + 0.25, self.coils) - rician_mean(self.snr - 0.25, self.coils)) / 0.5
