@@ -40,9 +40,10 @@ def run_demo(output: Path, overwrite: bool) -> None:
     for path, image in zip(files, (repeats.movedim(0, -1), truth, denoised), strict=True):
         with atomic_path(path) as partial:
             nib.save(nib.Nifti1Image(image.numpy(), scan.affine), partial)
-    columns = {f"Average of 2: {before:.1f} dB": average, f"Denoised: {after:.1f} dB": denoised, "Truth": truth}
+    images = {f"Average of 2: {before:.1f} dB": average, f"Denoised: {after:.1f} dB": denoised, "Truth": truth}
     through_a_condyle = [round(_SIDE * share) for share in (0.58, 0.5, 0.66)]
-    save_three_planes({k: v.numpy() for k, v in columns.items()}, scan.spacing, through_a_condyle, 1.1, picture)
+    columns = {title: (image, "gray", 0.0, 1.1) for title, image in images.items()}
+    save_three_planes(columns, scan.spacing, through_a_condyle, picture)
     with atomic_path(report) as partial:
         partial.write_bytes(render_report(scan, assessment, pipeline.provenance))
     print(f"PSNR before: {before:.1f} dB, after: {after:.1f} dB. See {picture}")

@@ -12,7 +12,7 @@ _MILLIMETRES = 1.2
 
 
 def central_anatomy(item: dict[str, Any], voxels: int) -> Tensor:
-    """About so many voxels from a scan's middle. Finer voxels are averaged to 1.2 mm, to lessen its own noise."""
+    """A central box of about `voxels` of the scan `item`, as a magnitude. Averaging to 1.2 mm lessens its noise."""
     data = LoadAlignedd(slices_last=True)(item)
     volume = data["image"].abs().mean(0)
     shape = [round(size * min(1, mm / _MILLIMETRES)) for size, mm in zip(volume.shape, data["spacing"], strict=True)]

@@ -61,16 +61,17 @@ class RicianStabiliser:
 
 
 def blind_bm4d(magnitude: Tensor) -> Tensor:
-    """For Rician noise of one unknown level, as in the paper."""
+    """Denoise an (x, y, z) `magnitude` with Rician noise of one unknown level, as in the paper."""
     stabiliser, image = RicianStabiliser(), magnitude.numpy()
     sigma = stabiliser.sigma(image)
     return torch.from_numpy(sigma * stabiliser.inverse(_filter(stabiliser.forward(image / sigma)))).float()
 
 
 def informed_bm4d(repeats: Tensor, sigma: Tensor, is_white: bool) -> Tensor:
-    """On the real part of two complex repeats' average, without its phase, in units of the noise map `sigma`.
+    """Denoise the average of (2, x, y, z) complex `repeats`, given the (x, y, z) map of its noise, `sigma`.
 
-    Unless the noise `is_white`, its spectrum is taken from their difference.
+    BM4D gets the real part after phase correction. Unless the noise `is_white`, the repeats' difference gives its
+    spectrum.
     """
     sigma = sigma.clamp_min(SIGMA_FLOOR)
     mean = repeats.mean(0)

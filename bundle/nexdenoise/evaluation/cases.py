@@ -31,7 +31,7 @@ _EMPTY_SLICE = 0.05  # of the peak
 
 
 class Cases(Dataset):
-    """Whole scans, each with noise that depends on its name alone. `also` names more volumes to keep."""
+    """Whole scans, each after `transform` with its name as the seed. `also` names more entries to keep."""
 
     def __init__(self, data: Sequence[Item], transform: Step, also: Sequence[str] = ()) -> None:
         super().__init__(data)
@@ -49,7 +49,7 @@ class Cases(Dataset):
 
 
 def to_ras(volume: Tensor, orientation: Tensor) -> Tensor:
-    """Turn the last three axes for scoring. Denoising keeps the file's axes, along which noise can differ."""
+    """Turn the last three axes to RAS+ for scoring, by nibabel's (3, 2) `orientation`. Denoising keeps the file's."""
     normals, directions = orientation.T
     flipped = volume.flip([axis - 3 for axis in range(3) if directions[axis] < 0])
     return flipped.movedim((-3, -2, -1), (normals - 3).tolist())
@@ -87,10 +87,7 @@ def score(image: Tensor, reference: Tensor) -> dict[str, float]:
 
 
 class ScoreTable:
-    """Write metrics.csv: for each case, a row for the repeats' average and a row for the denoised image.
-
-    With several ranks, the first writes the rows of all.
-    """
+    """An evaluator's handler that writes `folder`/metrics.csv: for each case, the average's and the result's scores."""
 
     def __init__(self, folder: str) -> None:
         self.path = Path(folder, "metrics.csv")

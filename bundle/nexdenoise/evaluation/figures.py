@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
+from torch import Tensor
 
 from nexdenoise.io import atomic_path
 
@@ -15,10 +15,11 @@ PLANES = ("sagittal", "coronal", "axial")  # normal to the x, y and z of RAS+
 _LEFT_AND_TOP = ("AS", "RS", "RA")  # radiological views
 
 
-def show_plane(axes: Axes, plane: np.ndarray, normal: int, spacing: Sequence[float], **window: Any) -> AxesImage:
-    """Draw a slice of an RAS+ volume with its true aspect, and label its left and top sides."""
+def show_plane(axes: Axes, plane: Tensor, normal: int, spacing: Sequence[float], *window: Any) -> AxesImage:
+    """Draw an RAS+ slice, one voxel thick along `normal`. `window` is its colour map, lowest and highest value."""
     across, up = (step for axis, step in enumerate(spacing) if axis != normal)
-    shown = axes.imshow(plane.T[:, ::-1], origin="lower", aspect=up / across, **window)
+    image, (colours, low, high) = plane.squeeze(normal).numpy().T[:, ::-1], window
+    shown = axes.imshow(image, colours, vmin=low, vmax=high, origin="lower", aspect=up / across)
     axes.set(xticks=[], yticks=[])
     left, top = tuple(_LEFT_AND_TOP[normal])
     axes.text(0.02, 0.5, left, color="gold", transform=axes.transAxes)
@@ -27,15 +28,27 @@ def show_plane(axes: Axes, plane: np.ndarray, normal: int, spacing: Sequence[flo
 
 
 def save_three_planes(
-    volumes: Mapping[str, np.ndarray], spacing: Sequence[float], at: Sequence[int], white: float, path: Path
+    columns: Mapping[str, tuple[Tensor, str, float, float]],
+    spacing: Sequence[float],
+    at: Sequence[int],
+    path: Path,
+    scale_label: str = "",
 ) -> None:
-    """A PNG with a column for each RAS+ volume and a row for each plane through the voxel `at`, in one window."""
-    figure = Figure(figsize=(3 * len(volumes), 9.3), layout="constrained")
-    grid = figure.subplots(3, len(volumes), squeeze=False)
+    """Write a PNG with a row for each plane through the voxel `at`.
+
+    Args:
+        columns: by its title, each column's (x, y, z) volume in RAS+, its colour map, and its lowest and highest value.
+        spacing: the voxel size in mm.
+        scale_label: if given, the last column gets a colour bar with this label.
+    """
+    figure = Figure(figsize=(3 * len(columns), 9.3), layout="constrained")
+    grid = figure.subplots(3, len(columns), squeeze=False)
     for normal, row in enumerate(grid):
         row[0].set_ylabel(PLANES[normal])
-        for axes, (title, volume) in zip(row, volumes.items(), strict=True):
-            show_plane(axes, volume.take(at[normal], normal), normal, spacing, cmap="gray", vmin=0, vmax=white)
+        for axes, (title, (volume, *window)) in zip(row, columns.items(), strict=True):
+            shown = show_plane(axes, volume.narrow(normal, at[normal], 1), normal, spacing, *window)
             axes.set_title(title if normal == 0 else "")
+    if scale_label:
+        figure.colorbar(shown, ax=grid, shrink=0.5, label=scale_label)
     with atomic_path(path) as partial:
-        figure.savefig(partial, dpi=110)
+        figure.savefig(partial, dpi=100)

@@ -29,7 +29,7 @@ def template(shape: str, normal: int = 0) -> np.ndarray:
 
 
 def response(patch: np.ndarray, lesion: np.ndarray) -> float:
-    """An observer who knows place and shape, but not the anatomy: the lesion's mean less that of the voxels around."""
+    """A model observer that knows the `lesion`'s mask: its mean in `patch`, less that of the voxels around it."""
     return float(patch[lesion].mean() - patch[ndimage.binary_dilation(lesion) & ~lesion].mean())
 
 
@@ -55,7 +55,7 @@ class LesionTrial:
         self.tallies = {name: Tally() for name in methods}
 
     def add(self, clean: np.ndarray, phasor: np.ndarray, draws: int) -> int:
-        """Try `draws` sets of lesions in one volume; return how many lesions that was."""
+        """Score `draws` sets of lesions in the (x, y, z) magnitude `clean` with its phase. Returns their number."""
         noise = self.random.standard_normal((*clean.shape, 2, 2)) @ [1, 1j] * self.sigma * 2**0.5
 
         def run(signal: np.ndarray) -> dict[str, np.ndarray]:

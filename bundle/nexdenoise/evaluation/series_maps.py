@@ -1,6 +1,7 @@
 """Series with known maps, made from one anatomy, and the errors of the maps fitted to them.
 
-Each trial has Rician or multi-coil noise of a σ that varies in space. Volumes are (volume, x, y, z).
+Each trial has Rician or multi-coil noise of a σ that varies in space. Series are (volume, x, y, z). Each
+function takes the `anatomy` as an (x, y, z) magnitude whose 99th percentile is about 1.
 """
 
 import math
@@ -13,7 +14,7 @@ from scipy import ndimage, stats
 
 from nexdenoise.simulation.fields import smooth_field
 
-_TISSUE, _WHITE_MATTER = 0.25, 0.4  # of the bright end; anisotropy
+_TISSUE, _WHITE_MATTER = 0.25, 0.4  # of the 99th percentile; fractional anisotropy
 _DIRECTIONS, _ECHO_TIMES, _PAIRS, _TIME_POINTS = 32, np.arange(1, 9) * 0.015, 20, 40
 _ACTIVATION, _ACTIVE_BLOCK, _BLOCK_SPACING = 1.7, (4, 4, 3), 16  # σ; voxels
 FALSE_ALARMS = 0.001

@@ -4,7 +4,6 @@ import csv
 import runpy
 import shutil
 import sys
-from contextlib import suppress
 from dataclasses import replace
 
 import nibabel as nib
@@ -12,20 +11,19 @@ import numpy as np
 import pytest
 import torch
 from bundles import write_manifest, write_subjects
-from ignite.engine import Events
 from matplotlib.figure import Figure
 from matplotlib.image import imread
+from monai.engines import SupervisedTrainer
 from scipy import ndimage
 
 from nexdenoise.errors import Refusal
 from nexdenoise.evaluation import bm4d
-from nexdenoise.evaluation.study import plan
+from nexdenoise.evaluation.study import methods, plan
 from nexdenoise.evaluation.study.cases import load_cases
 from nexdenoise.evaluation.study.code import PACKAGE, code_digest
 from nexdenoise.evaluation.study.plan import OVERLAYS, PUBLISHED, Arm
 from nexdenoise.evaluation.study.run import run_study
-from nexdenoise.evaluation.study.training import make_trainers, train_together, training_config
-from nexdenoise.inference.configs import build
+from nexdenoise.evaluation.study.training import train_networks
 from nexdenoise.physics.complex_parts import split_complex
 from nexdenoise.resources import BUNDLE_ROOT
 from nexdenoise.training.splits import list_scans
@@ -81,14 +79,14 @@ def study(tmp_path_factory):
 def test_every_arm_writes_its_tables_and_figures(study, arm, title, references):
     folder = study[0] / arm / "results"
     page, scores = (folder / "README.md").read_text(encoding="utf-8"), table(folder / "scores.csv")
-    methods = 11 if arm == "real" else 9
+    count = 11 if arm == "real" else 9
     assert title in page.splitlines()[0]
     assert ("BM4D is missing" in page) == ("BM4D, blind" not in page) == (arm != "real")
     assert page.count("paired by subject, n = 2") == references
     assert {row["scan"] for row in scores} == {"1", "2"}
-    assert len(scores) == 2 * methods * references
-    assert len(table(folder / "summary.csv")) == 8 * methods * references
-    assert len(table(folder / "tests.csv")) == 8 * (methods - 1) * references
+    assert len(scores) == 2 * count * references
+    assert len(table(folder / "summary.csv")) == 8 * count * references
+    assert len(table(folder / "tests.csv")) == 8 * (count - 1) * references
     assert [row["network"] for row in table(folder / "costs.csv")] == list(OVERLAYS)
     assert {path.stem for path in folder.glob("*.png")} == {"noise_map", "axial", "coronal", "sagittal"}
     assert not any(b"jane" in path.read_bytes().lower() for path in folder.parent.rglob("*.[cjm][sd]*"))
@@ -113,14 +111,33 @@ def test_scans_from_elsewhere_are_scored_apart_and_labelled(study):
     assert "One subject allows no test" in page
 
 
-def test_a_second_run_trains_and_denoises_nothing_again(study):
+def test_a_second_run_trains_and_denoises_nothing_again(study, monkeypatch):
     folder, arguments = study
+    monkeypatch.setattr(bm4d, "is_installed", lambda: False)  # as in the first run
     stored = {
         path: path.stat().st_mtime_ns for path in (folder / "synthetic").rglob("*.[np][pt]*") if path.suffix != ".png"
     }
     command(*arguments, "--arms", "synthetic")
     assert len(stored) == 2 * len(OVERLAYS) + 2 * 9
     assert all(path.stat().st_mtime_ns == time for path, time in stored.items())
+
+
+def test_given_weights_are_scored_and_nothing_is_trained(study, tmp_path, monkeypatch):
+    folder, weights = study[0], tmp_path / "weights"
+    weights.mkdir()
+    for file in folder.glob("synthetic/cache/*/networks/*/model.pt"):
+        shutil.copy(file, weights / f"{file.parent.name}.pt")
+    monkeypatch.setattr(bm4d, "is_installed", lambda: False)
+    monkeypatch.setattr(methods, "SHIPPED", {})
+    arguments = [*study[1], "--output_dir", tmp_path, "--arms", "synthetic", "--weights", weights]
+    command(*arguments)
+    given, trained = (table(place / "synthetic/results/scores.csv") for place in (tmp_path, folder))
+    assert given == [row for row in trained if not row["method"].startswith("Shipped")] and len(given) == 12
+    assert "weights were given" in (tmp_path / "synthetic/results/README.md").read_text(encoding="utf-8")
+    assert not list((tmp_path / "synthetic").rglob("*.pt"))
+    (weights / "3d-dncnn.pt").unlink()
+    with pytest.raises(SystemExit, match=r"3d-dncnn\.pt: no such file"):
+        command(*arguments)
 
 
 def test_nothing_that_other_code_stored_is_found(tmp_path, monkeypatch):
@@ -155,46 +172,28 @@ class Stopped(BaseException):
     pass
 
 
-def batches_of(arm, stop_before=None, **options):
-    """Those that each network got, until the named one was to get its third."""
-    trainers, feed = make_trainers(arm, CPU, **options, **{"checkpoints#every_seconds": 0})
-    seen = {network: [] for network in trainers}
-
-    def note(engine, network):
-        if network == stop_before and engine.state.iteration == 3:
-            raise Stopped
-        seen[network].append(engine.state.batch)
-
-    for network, trainer in trainers.items():
-        trainer.add_event_handler(Events.ITERATION_STARTED, note, network)
-    with suppress(Stopped):
-        train_together(trainers, feed)
-    return seen, feed.new_batches
-
-
 @pytest.mark.parametrize(("name", "recipe"), [("synthetic", "paper"), ("real", "short")])
-def test_all_networks_share_one_stream_of_batches_even_across_a_stop(tmp_path, name, recipe):
-    arm = toy_arm(tmp_path, name, recipe=recipe, patch_size=6)
-    workers = 2 if name == "real" and sys.platform == "linux" else 0
-    (before, made_before), (after, made_after) = (
-        batches_of(arm, "3D-Parallel-RicianNet"),
-        batches_of(arm, workers=workers),
-    )
-    assert (made_before, made_after) == (3, 2)
-    separate = before[PUBLISHED] + after[PUBLISHED]
-    assert len({float(batch["label"].sum()) for batch in separate}) == len(separate) == 4
-    for network in list(OVERLAYS)[:-1]:
-        for ours, theirs in zip(separate, before[network] + after[network], strict=True):
-            assert torch.equal(ours["label"], theirs["label"])
-            assert torch.allclose(ours["image"].unflatten(1, (2, 2)).mean(1), theirs["image"], atol=1e-5)
+def test_all_networks_get_the_same_batches_even_across_a_stop(tmp_path, monkeypatch, name, recipe):
+    arm, seen = toy_arm(tmp_path, name, recipe=recipe, patch_size=6), []
+    monkeypatch.setitem(plan.RECIPES, recipe, (2, 6, 2))  # a checkpoint after every 2 of the 4 steps
+    step, stops = SupervisedTrainer._iteration, [10]
 
+    def note(self, engine, batch):
+        if len(seen) in stops:
+            raise Stopped(stops.pop())
+        seen.append(batch)
+        return step(self, engine, batch)
 
-@pytest.mark.parametrize("recipe", ["paper", "short"])
-def test_a_baselines_own_encoding_is_the_average_of_the_published_networks(tmp_path, recipe):
-    arm, images = toy_arm(tmp_path, "synthetic", recipe=recipe), []
-    for network in PUBLISHED, "3D-DnCNN":
-        images.append(build(training_config(arm, network, CPU), "validate#dataset")[0]["image"])
-    torch.testing.assert_close(images[0].unflatten(0, (2, 2)).mean(0), images[1])
+    monkeypatch.setattr(SupervisedTrainer, "_iteration", note)
+    with pytest.raises(Stopped):
+        train_networks(arm, CPU)
+    train_networks(arm, CPU)
+    assert len(seen) == 4 * len(OVERLAYS)
+    separate = seen[-4:]
+    assert len({float(batch["label"].sum()) for batch in separate}) == 4
+    for ours, theirs in zip(separate * 4, seen[:-4], strict=True):
+        torch.testing.assert_close(ours["label"], theirs["label"])
+        torch.testing.assert_close(ours["image"].unflatten(1, (2, 2)).mean(1), theirs["image"])
 
 
 @pytest.mark.parametrize("name", ["synthetic", "real"])

@@ -38,6 +38,7 @@ class Case:
 
 
 def load_cases(arm: Arm, items: list[Item]) -> list[Case]:
+    """The scans in `items`, as from `list_scans`, prepared as configs/evaluate.json does for this kind of `arm`."""
     overlays, overrides = (["evaluate_real_repeats"], {"resample": Steps()}) if arm.on_repeats else ([], {})
     parser = read_config("evaluate", *overlays, crop_size=arm.crop_size, **overrides)
     pairs = Cases(items, build(parser, "validate#dataset#transform"), also=["left_out" if arm.on_repeats else "sigma"])

@@ -1,4 +1,4 @@
-"""Name the code that makes the study's weights and images, so that what other code made is never reused."""
+"""A digest of the package's source and configs, so that the study never reuses what another version made."""
 
 from functools import cache
 from pathlib import Path

@@ -7,7 +7,7 @@ from textwrap import fill
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from nexdenoise.evaluation.figures import PLANES, show_plane
+from nexdenoise.evaluation.figures import PLANES, save_three_planes, show_plane
 from nexdenoise.evaluation.study.cases import Case
 from nexdenoise.io import atomic_path
 from nexdenoise.physics.filters import sample
@@ -18,8 +18,7 @@ _COLUMNS = 6
 
 
 def save_noise_map(case: Case, known_as: str, path: Path) -> None:
-    figure = Figure(figsize=(10, 7.5), layout="constrained")
-    grid = figure.subplots(3, 4)
+    """Compare σ as the pipeline estimates it with the case's own, which is titled `known_as`."""
     top = float(sample(case.sigma).quantile(0.995))
     first, second = case.repeats
     columns = {
@@ -28,19 +27,12 @@ def save_noise_map(case: Case, known_as: str, path: Path) -> None:
         "σ from the two repeats": (combine_repeats(case.repeats).noise.sigma, "viridis", 0, top),
         f"σ, {known_as}": (case.sigma, "viridis", 0, top),
     }
-    for normal, row in enumerate(grid):
-        row[0].set_ylabel(PLANES[normal])
-        for axes, (title, (volume, colours, low, high)) in zip(row, columns.items(), strict=True):
-            plane = _middle(volume, normal).squeeze(normal).numpy()
-            shown = show_plane(axes, plane, normal, case.spacing, cmap=colours, vmin=low, vmax=high)
-            axes.set_title(title if normal == 0 else "", size=10)
-    figure.colorbar(shown, ax=grid, shrink=0.5, label="σ of the average, over the bright end")
-    with atomic_path(path) as partial:
-        figure.savefig(partial, dpi=90)
+    middle = [size // 2 for size in case.sigma.shape]
+    save_three_planes(columns, case.spacing, middle, path, "σ of the average, over the 99th percentile")
 
 
 def save_slices(case: Case, results: Mapping[str, Tensor], normal: int, path: Path) -> None:
-    """The middle slice of one plane. All images share one window, and so do all differences."""
+    """Each of the `results` in its middle slice along `normal`. Images share one window, and so do differences."""
     known_as, whole = next(iter(case.references.items()))
     peak, reference = float(whole.max()), _middle(whole, normal)
     white, limit = float(sample(whole).quantile(0.995)), 2 * float(case.sigma[whole > 0].median())
@@ -50,17 +42,16 @@ def save_slices(case: Case, results: Mapping[str, Tensor], normal: int, path: Pa
     grid = figure.subplots(2 * blocks, _COLUMNS)
     for axes in grid.flat:
         axes.set_axis_off()
-    show_plane(grid[0, 0], reference.squeeze(normal).numpy(), normal, case.spacing, cmap="gray", vmin=0, vmax=white)
+    show_plane(grid[0, 0], reference, normal, case.spacing, "gray", 0, white)
     grid[0, 0].set_title(f"Reference:\n{known_as}", size=9)
     for place, (name, volume) in enumerate(results.items(), 1):
         above, below = grid[2 * (place // _COLUMNS) :, place % _COLUMNS][:2]
         image = _middle(volume, normal)
         scores = f"{psnr(image, reference, peak):.2f} / {ssim(image, reference, peak):.3f}"
         above.set_title(f"{fill(name.replace('`', ''), 28)}\n{scores}", size=9)
-        plane, difference = image.squeeze(normal).numpy(), (image - reference).squeeze(normal).numpy()
-        show_plane(above, plane, normal, case.spacing, cmap="gray", vmin=0, vmax=white)
-        shown = show_plane(below, difference, normal, case.spacing, cmap="RdBu_r", vmin=-limit, vmax=limit)
-    figure.colorbar(shown, ax=grid, shrink=0.4, label="difference, over the bright end")
+        show_plane(above, image, normal, case.spacing, "gray", 0, white)
+        shown = show_plane(below, image - reference, normal, case.spacing, "RdBu_r", -limit, limit)
+    figure.colorbar(shown, ax=grid, shrink=0.4, label="difference, over the 99th percentile")
     with atomic_path(path) as partial:
         figure.savefig(partial, dpi=80)
 

@@ -21,7 +21,7 @@ def scores_section(reference: str, scans: int, summary: list[Row], tests: list[R
             "PSNR is in dB.",
             _by_method_and_metric(means),
             _order({row["method"]: row["mean"] for row in summary if row["metric"] == "psnr_3d"}),
-            f"The lead of {PUBLISHED} over each method, with p of a two-sided t-test paired by subject, "
+            f"The gain of {PUBLISHED} over each method, with p of a two-sided t-test paired by subject, "
             f"n = {subjects}, times {compared} (Bonferroni). An asterisk marks p < {SIGNIFICANT}."
             + (" One subject allows no test." if subjects == 1 else ""),
             _by_method_and_metric(leads),

@@ -30,7 +30,7 @@ class Method:
     weights_sha256: str = ""
 
     def result(self, case: Case, store: Path) -> Tensor:
-        """The denoised magnitude. `store` is of this code alone, and a digest names all else that it depends on."""
+        """The denoised (x, y, z) magnitude, cached in the folder `store` under a digest of the method and the case."""
         digest = hashlib.sha256(f"{self.name} {self.weights_sha256} {case.spacing}".encode())
         digest.update(case.repeats.numpy().tobytes() + case.sigma.numpy().tobytes())
         path = store / f"{digest.hexdigest()[:32]}.npy"

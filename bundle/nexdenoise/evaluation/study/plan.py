@@ -39,7 +39,7 @@ RECIPES = {"paper": (8, 64, 900), "short": (4, 24, 100)}
 
 @dataclass(frozen=True)
 class Arm:
-    """One kind of training data, with all that decides its results."""
+    """One kind of training data, a key of ARMS, and its settings. They are the options of scripts/study.py."""
 
     name: str
     dataset_dir: Path
@@ -59,7 +59,7 @@ class Arm:
 
     @property
     def cache(self) -> Path:
-        """For all that takes long to make. Other code has another cache."""
+        """The folder of simulated scans, weights and denoised images. Each version of the code has its own."""
         return self.folder / "cache" / code_digest()
 
     @property
@@ -96,9 +96,8 @@ class Arm:
         if self.name == "real":
             check_repeats([item for items in splits.values() for item in items])
         contents = {split: [_content(item) for item in items] for split, items in splits.items()}
-        tested = zip([*splits["test"], *also_tested], [*contents["test"], *map(_content, also_tested)], strict=True)
-        for item, content in tested:
-            if content in contents["train"] + contents["validation"]:
+        for item in (*splits["test"], *also_tested):
+            if _content(item) in contents["train"] + contents["validation"]:
                 raise Refusal(f"{item['name']}: this scan is also in the train or validation split. Test on others.")
         if self.weights is not None:
             return
@@ -115,8 +114,8 @@ class Arm:
 
     def _check_memory(self, device: torch.device) -> None:
         wanted = self.schedule["batch_size"], self.schedule["patch_size"]
-        hungriest = read_config("train", "train_rician", **self.schedule).get_parsed_content("fitted#width")
-        if (fits := largest_batch(*wanted, hungriest, free_memory(device))) != wanted:
+        widest = read_config("train", "train_rician", **self.schedule).get_parsed_content("fitted#width")
+        if (fits := largest_batch(*wanted, widest, free_memory(device))) != wanted:
             raise Refusal(
                 f"batches of {wanted[0]} × {wanted[1]}³ do not fit in the free memory for every network. "
                 f"Use --batch_size {fits[0]} --patch_size {fits[1]}."

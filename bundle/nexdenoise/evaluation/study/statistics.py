@@ -15,7 +15,7 @@ SIGNIFICANT = 0.001
 
 
 def by_subject(scores: list[Row], metric: str) -> dict[str, list[float]]:
-    """For each method, every subject's mean, in one order."""
+    """From rows of `scores`, each method's mean `metric` for every subject, in the subjects' order."""
     values: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for row in scores:
         values[row["method"]][row["subject"]].append(row[metric])
