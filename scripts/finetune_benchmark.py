@@ -36,6 +36,7 @@ def main() -> None:
     parser.add_argument("--dataset_dir", help="clean scans, split as for training (default: knee phantoms)")
     parser.add_argument("--split", default="test", help="its last two scans are used")
     parser.add_argument("--minutes", default="10")
+    parser.add_argument("--model", default="default", help="to start from")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--magnitude", action="store_true", help="drop the phase")
     arguments = parser.parse_args()
@@ -49,9 +50,10 @@ def main() -> None:
             source, weights = Path(folder, "scan.nii"), Path(folder, "adapted.pt")
             nib.save(nib.Nifti1Image(scans[0], np.eye(4)), source)
             command = ["finetune", str(source), "--output", str(weights), "--minutes", arguments.minutes]
-            subprocess.run([sys.executable, "-m", "nexdenoise", *command], check=True)
+            subprocess.run([sys.executable, "-m", "nexdenoise", *command, "--model", arguments.model], check=True)
             for role, item, scan, clean in zip(("learnt from", "unseen"), items, scans, (own, other), strict=True):
-                before, after = (psnr(torch.from_numpy(denoise(scan, model=m)), clean, 1) for m in (None, weights))
+                images = (denoise(scan, model=model) for model in (arguments.model, weights))
+                before, after = (psnr(torch.from_numpy(image), clean, 1) for image in images)
                 print(
                     f"{kind}, {item['name']} ({role}): {before:.2f} → {after:.2f} dB, {after - before:+.2f}", flush=True
                 )

@@ -1,4 +1,4 @@
-"""Measure what the average, BM4D and both shipped models leave of small lesions. Prints Markdown tables."""
+"""Measure what the average, BM4D and the shipped models leave of small lesions. Prints Markdown tables."""
 
 import argparse
 import importlib

@@ -1,7 +1,5 @@
-import logging
 import os
 import pty
-import re
 import signal
 import subprocess
 import sys
@@ -77,8 +75,8 @@ def test_inspect_shows_scans_and_what_was_passed_over(run, tmp_path):
         ("denoise a.nii", "--output"),
         ("denoise a.nii --output=", "empty"),
         ("denoise a.nii --output b.nii --over", "--over"),
-        ("denoise a.nii --output b.nii --strength nan", "from 0 to 1"),
-        ("denoise a.nii --output b.nii --strength 0,5", "from 0 to 1"),
+        ("denoise a.nii --output b.nii --strength nan", "from 0 (the average) to 1"),
+        ("denoise a.nii --output b.nii --strength 0,5", "--strength: invalid float value: '0,5'"),
         ("denoise a.nii --output b.nii --phase-units turns", "unknown units"),
         ("denoise a.nii --output b.nii --phase-units degrees", "no phase image"),
         ("denoise a.nii --output b.nii --phase-units degrees --ignore-phase", "contradicts"),
@@ -86,6 +84,7 @@ def test_inspect_shows_scans_and_what_was_passed_over(run, tmp_path):
         ("denoise gone.nii --output b.nii", "gone.nii"),
         ("denoise a.nii --output b.nii --noise-map b.nii.gz", "both --output and --noise-map"),
         ("denoise a.nii --output b.nii --report b.html --each", "--report or --each"),
+        ("denoise a.nii --output b.nii --jobs 0", "--jobs is 0"),
         ("inspect gone", "gone"),
         ("finetune a.nii --output b.pt", "one repeat"),
         ("finetune a.nii --output b.nii", ".pt"),
@@ -118,37 +117,17 @@ def test_help_names_every_unit_and_format_and_version_is_the_package_s(run, monk
     assert run("--version") == (0, f"nexdenoise {nexdenoise.__version__}\n", "")
 
 
-@pytest.fixture
-def finetunings(monkeypatch, tmp_path):
-    """Stands in for the training, which takes a fifth of a second here; lists what it was given."""
+def test_finetune_passes_its_options_on(run, tmp_path, monkeypatch):
     given = []
-
-    class Outcome:
-        def __str__(self):
-            return "Kept the new weights."
-
-    def finetune(*arguments):
-        given.append(arguments)
-        log = logging.getLogger("nexdenoise.training.finetuning.judge")
-        log.info("%d%% of the time.", 50)
-        time.sleep(0.2)
-        log.info("%s Wrote %s.", Outcome(), arguments[1])
-        return Outcome()
-
-    monkeypatch.setitem(sys.modules, "nexdenoise.training.finetuning.run", SimpleNamespace(finetune=finetune))
-    monkeypatch.setitem(sys.modules, "nexdenoise.training.finetuning.judge", SimpleNamespace(Outcome=Outcome))
+    training = SimpleNamespace(finetune=lambda *arguments: given.append(arguments))
+    monkeypatch.setitem(sys.modules, "nexdenoise.training.finetuning.run", training)
     save_nifti(tmp_path / "pair.nii", levels(repeats=2))
-    return given
-
-
-def test_finetune_passes_its_options_on_and_states_the_outcome_once(run, finetunings, tmp_path):
     (tmp_path / "b.pt").write_text("old")
     before = time.monotonic()
-    said = run("finetune pair.nii --output b.pt --minutes 2.5 --model start.pt --device cpu --overwrite")
-    assert said == (0, "Kept the new weights.\nWrote b.pt\n", "50% of the time.\n")
-    (((scan,), output, minutes, started, model, device),) = finetunings
+    assert run("finetune pair.nii --output b.pt --minutes 2.5 --model start.pt --device cpu --overwrite")[0] == 0
+    (((scan,), output, minutes, started, model, device),) = given
     assert (scan.name, str(output), minutes, model, device) == ("pair", "b.pt", 2.5, "start.pt", "cpu")
-    assert before <= started <= time.monotonic() - 0.2 and not logging.getLogger("nexdenoise").handlers
+    assert before <= started <= time.monotonic()
 
 
 @pytest.mark.parametrize(
@@ -188,10 +167,3 @@ def test_a_terminal_shows_progress(run, tmp_path, monkeypatch):
     with on_a_terminal(monkeypatch) as shown:
         assert run("denoise a.nii --output b.nii")[0] == 0
     assert b"Scan 1 of 1: 100%" in shown
-
-
-def test_a_terminal_shows_the_time_that_fine_tuning_has_spent(run, finetunings, monkeypatch):
-    with on_a_terminal(monkeypatch) as shown:
-        assert run("finetune pair.nii --output b.pt --minutes 0.05")[0] == 0
-    shares = [int(share) for share in re.findall(rb"Fine-tuning: +(\d+)%", shown)]
-    assert shares == sorted(shares) and shares[-1] > 0 and b"50% of the time." in shown

@@ -1,3 +1,5 @@
+import re
+import sys
 import time
 
 import nibabel as nib
@@ -8,6 +10,7 @@ from bundles import workflow, write_subjects
 from scans import gain_db, knee
 
 from nexdenoise import Refusal, denoise
+from nexdenoise.cli import main
 from nexdenoise.inference import load_pipeline
 from nexdenoise.networks import NoiseUNet
 from nexdenoise.networks.weights import find_weights, load_network, save_weights
@@ -60,6 +63,21 @@ def test_the_starting_weights_are_kept_if_training_harms_them(tmp_path, ticking)
     assert not torch.equal(
         flow.parser.get_parsed_content("network_def").head.weight, load_network(find_weights(None)).head.weight
     )
+
+
+def test_the_command_fine_tunes_the_large_model_and_shows_its_progress(tmp_path, ticking, monkeypatch, capsys):
+    data, output = write_subjects(tmp_path / "data", 1, 2, (48, 40, 16)), tmp_path / "mine.pt"
+    monkeypatch.setattr("nexdenoise.training.finetuning.data._PATCH_VOXELS", 12**3)
+    monkeypatch.setattr("nexdenoise.cli.commands.time", judge.time)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(judge, "compare", lambda *_: (1.0, True))  # so that the trained weights are the ones written
+    assert main(["finetune", data, "--output", str(output), "--model", "large", "--minutes", "0.12"]) == 0
+    out, err = capsys.readouterr()
+    assert out.startswith("Kept the new weights") and out.endswith(f"steps.\nWrote {output}\n")
+    assert re.search(r"Fine-tuning: +[1-9]\d*%", err) and "100% of the time: +1.00 dB" in err
+    adapted, large = load_network(output), load_network(find_weights("large"))
+    assert torch.equal(adapted.description, large.description)
+    assert not torch.equal(adapted.head.weight, large.head.weight)
 
 
 def test_held_out_voxels_are_never_trained_on(tmp_path):

@@ -1,7 +1,6 @@
-"""The commands and options of `nexdenoise`. Help must not load NumPy, so a test holds its formats to io's list."""
+"""The commands and options of `nexdenoise`. To keep `--help` fast, nothing here imports NumPy."""
 
 import argparse
-import math
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -26,20 +25,13 @@ def make_parser() -> argparse.ArgumentParser:
     denoise = _add_command(commands, "denoise", "denoise one scan, or every scan in a folder")
     add = denoise.add_argument
     add("--output", type=_path, required=True, metavar="PATH", help="a .nii, .nii.gz, .nrrd or .mha file, or a folder")
-    add("--model", metavar="NAME_OR_FILE", help="'large' (better, slower on a CPU), 'paper' or your own weights")
     add("--complex", action="store_true", dest="complex_output", help="write complex64 NIfTI, not the magnitude")
-    add("--strength", type=_strength, default=1.0, metavar="S", help="0 is the aligned average, 1 (default) denoised")
-    add("--sigma", type=_sigma, metavar="VALUE_OR_FILE", help="of one component of one repeat (default: estimated)")
-    add("--coils", type=float, metavar="N", help="the coils in a sum of squares, 1 to 64 (default: 1, or as measured)")
-    add("--noise-scan", type=_path, nargs="+", metavar="FILE", help="volumes with no excitation, on the scan's grid")
-    add("--noise-mask", type=_path, metavar="FILE", help="an image that marks the voxels that hold only noise")
+    add_denoising_arguments(denoise)
     add("--format", help="nifti, dicom, nrrd or metaimage, for a folder (default: the input's, where it can be)")
     add("--noise-map", type=_path, metavar="PATH", help="also write the noise's sigma: an image file, or a folder")
     add("--report", type=_path, metavar="PATH", help="also write a page to check the result: .html, or a folder")
-    add("--device", metavar="D", help=_DEVICE_HELP)
-    add("--overwrite", action="store_true", help="replace existing results; inputs are never replaced")
     add = denoise.add_mutually_exclusive_group().add_argument
-    add("--jobs", type=_jobs, default=1, metavar="N", help="denoise up to N scans at once, one on each GPU if any")
+    add("--jobs", type=int, default=1, metavar="N", help="denoise up to N scans at once, one on each GPU if any")
     add("--scheduler", metavar="ADDRESS", help="denoise on the Dask cluster at this address, such as tcp://HOST:8786")
     _add_input_arguments(denoise)
 
@@ -52,12 +44,25 @@ def make_parser() -> argparse.ArgumentParser:
     finetune = _add_command(commands, "finetune", "adapt the model to your own scans of two or more repeats")
     add = finetune.add_argument
     add("--output", type=_path, required=True, metavar="FILE", help="the .pt file to write, for denoise --model")
-    add("--minutes", type=_minutes, default=10.0, metavar="M", help="the time to spend in all (default: 10)")
+    add("--minutes", type=float, default=10.0, metavar="M", help="the time to spend in all (default: 10)")
     add("--model", metavar="START", help="'large' or your own weights (default: the default model)")
     add("--device", metavar="D", help=_DEVICE_HELP)
     add("--overwrite", action="store_true", help="replace an existing --output")
     _add_input_arguments(finetune)
     return parser
+
+
+def add_denoising_arguments(command: argparse.ArgumentParser) -> None:
+    """Add the options that `nexdenoise denoise` shares with the MONAI Deploy application."""
+    add = command.add_argument
+    add("--model", metavar="NAME_OR_FILE", help="'large' (better, slower on a CPU), 'paper' or your own weights")
+    add("--strength", type=float, default=1.0, metavar="S", help="0 is the aligned average, 1 (default) denoised")
+    add("--sigma", type=_sigma, metavar="VALUE_OR_FILE", help="of one component of one repeat (default: estimated)")
+    add("--coils", type=float, metavar="N", help="the coils in a sum of squares, 1 to 64 (default: 1, or as measured)")
+    add("--noise-scan", type=_path, nargs="+", metavar="FILE", help="volumes with no excitation, on the scan's grid")
+    add("--noise-mask", type=_path, metavar="FILE", help="an image that marks the voxels that hold only noise")
+    add("--device", metavar="D", help=_DEVICE_HELP)
+    add("--overwrite", action="store_true", help="replace existing results; inputs are never replaced")
 
 
 def _add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
@@ -95,28 +100,3 @@ def _sigma(text: str) -> float | Path:
         return float(text)
     except ValueError:
         return _path(text)
-
-
-def _strength(text: str) -> float:
-    if not 0 <= (strength := _number(text)) <= 1:
-        raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, such as 0.5, not {text!r}")
-    return strength
-
-
-def _jobs(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a positive whole number, such as 4, not {text!r}")
-    return int(text)
-
-
-def _minutes(text: str) -> float:
-    if not 0 < (minutes := _number(text)) < math.inf:
-        raise argparse.ArgumentTypeError(f"expected a positive number, such as 10, not {text!r}")
-    return minutes
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan

@@ -2,15 +2,12 @@
 
 import argparse
 import io
-import logging
 import os
 import signal
 import sys
-import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
@@ -23,20 +20,21 @@ if TYPE_CHECKING:
     from nexdenoise.batch import FinishedScan, Progress, Summary
     from nexdenoise.findings import RepeatChange
     from nexdenoise.inference import Pipeline
+    from nexdenoise.io.base.format import Refused
 
 _MOST_LISTED = 5  # files passed over for one reason
 _LEAST_LEFT_OUT = 0.0005  # of the voxels; the sidecar gives smaller shares too
-_BAR = "{desc}{percentage:3.0f}%|{bar}| {elapsed}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, by default this process's, and return its exit status."""
     started = time.monotonic()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a file's name need not be printable
     arguments = make_parser().parse_args(argv, argparse.Namespace(started=started))
     run = {"denoise": _denoise, "inspect": _inspect, "demo": _demo, "finetune": _finetune}[arguments.command]
-    # Treat a polite kill as Ctrl-C, so that partial files are removed.
+    # Treat SIGTERM as Ctrl-C, so that partial files are removed.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         import_without("nibabel", ["pydicom"])  # it would load every DICOM decoder, for an extension never read here
@@ -76,20 +74,11 @@ def _denoise(arguments: argparse.Namespace) -> int:
     from nexdenoise.batch import denoise_files
 
     # disable=None draws the bar on a terminal only.
-    with tqdm(total=1, disable=None, leave=False, bar_format=_BAR) as bar:
+    with tqdm(total=1, disable=None, leave=False, bar_format="{desc}{percentage:3.0f}%|{bar}| {elapsed}") as bar:
 
         def show_progress(progress: "Progress") -> None:
             bar.n = (progress.scan + progress.fraction) / progress.scans
             bar.set_description(f"Scan {progress.scan + 1} of {progress.scans}")
-
-        def show_result(result: "FinishedScan") -> None:
-            done = f"read {result.scan.description}" if result.written else "already done"
-            files = {"wrote": result.written, "kept": result.kept}
-            lists = [f"{verb} {', '.join(map(str, paths))}" for verb, paths in files.items() if paths]
-            findings = result.findings
-            sigma = [f"noise σ = {findings.noise.sigma_text}"] if findings.noise else []
-            found = [*_changes(findings.changes), *sigma, *findings.phrases()]
-            bar.write(f"{result.scan.name}: {'; '.join([done, *found, *lists])}")
 
         summary = denoise_files(
             arguments.inputs,
@@ -103,10 +92,19 @@ def _denoise(arguments: argparse.Namespace) -> int:
             jobs=arguments.jobs,
             scheduler=arguments.scheduler,
             on_progress=show_progress,
-            on_result=show_result,
+            on_result=lambda result: bar.write(result_line(result)),
         )
-    _show_summary(summary)
-    return 1 if summary.refused else 0
+    return show_summary(summary)
+
+
+def result_line(result: "FinishedScan") -> str:
+    """One line on a scan: what was read, what was found in it, and which files were written or kept."""
+    done = f"read {result.scan.description}" if result.written else "already done"
+    files = {"wrote": result.written, "kept": result.kept}
+    lists = [f"{verb} {', '.join(map(str, paths))}" for verb, paths in files.items() if paths]
+    findings = result.findings
+    sigma = [f"noise σ = {findings.noise.sigma_text}"] if findings.noise else []
+    return f"{result.scan.name}: {'; '.join([done, *_changes(findings.changes), *sigma, *findings.phrases(), *lists])}"
 
 
 def _changes(changes: "Sequence[RepeatChange]") -> list[str]:
@@ -120,15 +118,21 @@ def _changes(changes: "Sequence[RepeatChange]") -> list[str]:
     return [f"moved: {', '.join(moved)}" if moved else "no motion", *left_out * (worst.left_out >= _LEAST_LEFT_OUT)]
 
 
-def _show_summary(summary: "Summary") -> None:
+def show_summary(summary: "Summary") -> int:
+    """Print the images that were not used, the counts and the refusals. Returns the exit status."""
     for path, reason in summary.unused_images:
         print(f"Not used: {reason} ({path})")
     if len(summary.results) + len(summary.refused) > 1:
         written = sum(bool(result.written) for result in summary.results)
         print(f"{written} written, {len(summary.results) - written} already done, {len(summary.refused)} refused")
+    return _show_refusals(summary.refused)
+
+
+def _show_refusals(refused: "Sequence[Refused]") -> int:
     sys.stdout.flush()
-    for refused in summary.refused:
-        _complain(refused.refusal)
+    for one in refused:
+        _complain(one.refusal)
+    return 1 if refused else 0
 
 
 def _inspect(arguments: argparse.Namespace) -> int:
@@ -149,11 +153,9 @@ def _inspect(arguments: argparse.Namespace) -> int:
         print(
             f"Passed over, {reason}: {', '.join(map(str, paths[:_MOST_LISTED]))}{_and_more(len(paths) - _MOST_LISTED)}"
         )
-    sys.stdout.flush()
-    for refused in survey.refused:
-        _complain(refused.refusal)
+    status = _show_refusals(survey.refused)
     survey.require_scans()
-    return 1 if survey.refused else 0
+    return status
 
 
 def _and_more(count: int) -> str:
@@ -172,55 +174,11 @@ def _finetune(arguments: argparse.Namespace) -> int:
 
     output, minutes, started = arguments.output, arguments.minutes, arguments.started
     scans = scans_to_learn_from(arguments.inputs, output, minutes, arguments.overwrite, _options(arguments))
-    with _clock(started, 60 * minutes) as show:
-        from nexdenoise.training.finetuning.judge import Outcome
-        from nexdenoise.training.finetuning.run import finetune
 
-        # The outcome is logged for the bundle's users; here it goes to standard output, once.
-        with _log_shown(show, lambda record: not any(isinstance(value, Outcome) for value in record.args or ())):
-            outcome = finetune(scans, output, minutes, started, arguments.model, arguments.device)
-    print(f"{outcome}\nWrote {output}")
+    from nexdenoise.training.finetuning.run import finetune
+
+    finetune(scans, output, minutes, started, arguments.model, arguments.device)
     return 0
-
-
-@contextmanager
-def _clock(started: float, seconds: float) -> Iterator[Callable[[str], None]]:
-    """On a terminal, a bar of the time spent. Gives a function that writes a line above it."""
-    from tqdm import tqdm
-
-    finished = threading.Event()
-    with tqdm(desc="Fine-tuning: ", total=1, disable=None, leave=False, bar_format=_BAR) as bar:
-
-        def tick() -> None:
-            while not finished.wait(min(1, seconds / 100)):
-                bar.n = min(1, (time.monotonic() - started) / seconds)
-                bar.refresh()
-
-        ticker = threading.Thread(target=tick, daemon=True)
-        ticker.start()
-        try:
-            yield lambda line: bar.write(line, file=sys.stderr)
-        finally:
-            finished.set()
-            ticker.join()
-
-
-@contextmanager
-def _log_shown(show: Callable[[str], None], is_wanted: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
-    class Shown(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if is_wanted(record):
-                show(record.getMessage())
-
-    logger, handler = logging.getLogger("nexdenoise"), Shown()
-    previous_level = logger.level
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(previous_level)
 
 
 def _complain(message: object) -> None:

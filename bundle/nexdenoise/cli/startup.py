@@ -51,8 +51,7 @@ def reuse_memory() -> None:
     """Have glibc keep freed tensors for the next ones. Fresh pages cost a fault each, and a third of the time."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        # Larger ones go back at once. An aligned tensor seldom fits the hole that its like has left, so the heap would
-        # grow by each of a window's features, which in bfloat16 lie just above this.
+        # Tensors over 64 MiB, such as a window's features, still go back to the system. They would fragment the heap.
         mallopt(_M_MMAP_THRESHOLD, 2**26)
         mallopt(_M_TRIM_THRESHOLD, 2**29)
 

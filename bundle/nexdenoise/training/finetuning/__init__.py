@@ -1,1 +1,1 @@
-"""Adapt the default model to a user's scans, with one repeat as the target for the others (Noise2Noise)."""
+"""Adapt a model to a user's scans, with one repeat as the target for the others (Noise2Noise)."""

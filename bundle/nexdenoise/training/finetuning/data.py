@@ -1,4 +1,4 @@
-"""Split each scan into parts to learn from and a part to judge by, and cut pairs from the former."""
+"""Split each scan into training and validation parts, and cut pairs of patches from the former."""
 
 import math
 from collections.abc import Sequence
@@ -27,14 +27,14 @@ from nexdenoise.training.datasets import on_disk
 
 _HELD_OUT_SHARE = 0.2
 _LONGEST_HELD_OUT = 96  # voxels along any axis, so that validation takes seconds
-_LEAST_TISSUE = 2000  # voxels to judge by
+_LEAST_TISSUE = 2000  # voxels, for validation
 _PATCH_VOXELS = 32**3
 
 
 @dataclass
 class Piece:
-    repeats: Tensor  # aligned and scaled
-    bias: Tensor | None  # how far one magnitude repeat lies above the signal, on average
+    repeats: Tensor  # (repeat, x, y, z), aligned and scaled
+    bias: Tensor | None  # the Rician bias of one magnitude repeat
     is_gaussian: bool  # as in NoiseModel
 
 
@@ -45,7 +45,10 @@ class SplitScans:
 
 
 def split_scans(scans: Sequence[FoundScan], pipeline: Pipeline, scratch_dir: str | Path) -> SplitScans:
-    """Hold out a slab of each scan, a fifth of its longest axis, where it has most tissue."""
+    """Hold out a slab of each scan, a fifth of its longest axis, where it has most tissue.
+
+    The `pipeline` aligns the repeats. The training parts are kept in temporary files in `scratch_dir`.
+    """
     split = SplitScans()
     for found in scans:
         try:
@@ -126,7 +129,7 @@ class RepeatPairs(Dataset):
             if repeats[0].abs().mean() > uniform(0, 0.3):
                 break
         bias = torch.zeros(self.shape) if piece.bias is None else piece.bias[*box]
-        # Only the mirror through a point leaves every noise spectrum as it is.
+        # Flipping all three axes at once is the only flip that keeps every noise spectrum.
         mirrored = [-3, -2, -1] if chance(0.5) else []
         device = self.network.device
         shuffled = repeats[torch.randperm(len(repeats))]

@@ -17,6 +17,7 @@ def scans_to_learn_from(
     overwrite: bool = False,
     options: Options = DEFAULT_OPTIONS,
 ) -> list[FoundScan]:
+    """The scans in the files and folders `inputs`, if they can be used. The arguments are the command's options."""
     output = Path(output)
     if not 0 < minutes < math.inf:
         raise Refusal(f"--minutes is {minutes}. Give a positive number.")

@@ -1,8 +1,8 @@
 """Spend a time budget on training, and keep the new weights only if they beat the old on held-out data."""
 
 import copy
-import logging
 import math
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +10,14 @@ from pathlib import Path
 import torch
 from ignite.engine import Engine, Events
 from torch import Tensor
+from tqdm import tqdm
 
 from nexdenoise.assessment.risk import mean_and_error
 from nexdenoise.inference import Pipeline
 from nexdenoise.networks.weights import save_weights
 from nexdenoise.training.finetuning.data import SplitScans
 
-_log = logging.getLogger(__name__)
-_LEAST_GAIN = 0.02  # of the error's power: smaller gains are within the estimate's own bias
+_LEAST_GAIN = 0.02  # of the mean squared error: smaller gains are within the estimate's own bias
 _CHECKS = (0.25, 0.5, 1.0)  # shares of the time; a small scan is overfitted before the end
 
 
@@ -34,7 +34,11 @@ class Outcome:
 
 
 class Judge:
-    """Lowers the learning rate to zero as `minutes` run out, then ends the run and writes the better weights."""
+    """A trainer's handler. It lowers the learning rate to zero as the time runs out, and then ends the run.
+
+    The best weights of `pipeline`, by their error on the held-out part of `scans`, are written to `output`. The
+    `minutes` count from `started`, a value of `time.monotonic()`.
+    """
 
     def __init__(
         self,
@@ -59,6 +63,8 @@ class Judge:
         engine.add_event_handler(Events.COMPLETED, self._finish)
 
     def _start(self, engine: Engine) -> None:
+        # disable=None draws the bar on a terminal only.
+        self.bar = tqdm(desc="Fine-tuning", total=1, disable=None, leave=False, bar_format="{l_bar}{bar}| {elapsed}")
         before = time.monotonic()
         self.baseline = self._errors()
         self.first_step = time.monotonic()
@@ -72,11 +78,13 @@ class Judge:
             group["lr"] = self.rate * max(0.0, min(engine.state.iteration / 10, 1 - self._share_spent()))
 
     def _check(self, engine: Engine) -> None:
-        if (spent := self._share_spent()) < self.checks[0]:
+        spent = self._share_spent()
+        self.bar.update(min(spent, 1) - self.bar.n)
+        if spent < self.checks[0]:
             return
         self.checks = [share for share in self.checks if share > spent]
         decibels, clear = compare(self.baseline, self._errors())
-        _log.info("%.0f%% of the time: %+.2f dB on held-out tissue.", 100 * min(spent, 1), decibels)
+        self.bar.write(f"{min(spent, 1):.0%} of the time: {decibels:+.2f} dB on held-out tissue.", sys.stderr)
         if clear and not (self.outcome.improved and decibels <= self.outcome.decibels):
             self.best = copy.deepcopy(self.pipeline.network)
             self.outcome = Outcome(True, decibels, engine.state.iteration)
@@ -87,7 +95,8 @@ class Judge:
         if not self.outcome.improved:
             self.outcome.steps = engine.state.iteration
         save_weights(self.best, self.output)
-        _log.info("%s Wrote %s.", self.outcome, self.output)
+        self.bar.close()
+        print(f"{self.outcome}\nWrote {self.output}")
 
     def _errors(self) -> list[Tensor]:
         return [
@@ -96,13 +105,13 @@ class Judge:
 
 
 def compare(before: list[Tensor], after: list[Tensor]) -> tuple[float, bool]:
-    """The gain in dB from each scan's voxelwise errors, and whether it is beyond doubt and no scan clearly loses."""
-    changes, doubts = [], []
+    """From each scan's squared errors by voxel: the gain in dB, and whether it is significant with no scan worse."""
+    changes, errors = [], []
     for old, new in zip(before, after, strict=True):
-        level, level_doubt = mean_and_error(old)
-        change, doubt = (value / max(level, level_doubt, 1e-30) for value in mean_and_error(new - old))
+        level, level_error = mean_and_error(old)
+        change, error = (value / max(level, level_error, 1e-30) for value in mean_and_error(new - old))
         changes.append(change)
-        doubts.append(doubt)
-    change, doubt = sum(changes) / len(changes), math.hypot(*doubts) / len(doubts)
-    none_loses = all(own < max(_LEAST_GAIN, 2 * own_doubt) for own, own_doubt in zip(changes, doubts, strict=True))
-    return -10 * math.log10(max(1 + change, 0.01)), none_loses and -change > max(_LEAST_GAIN, 2.5 * doubt)
+        errors.append(error)
+    change, error = sum(changes) / len(changes), math.hypot(*errors) / len(errors)
+    none_loses = all(own < max(_LEAST_GAIN, 2 * own_error) for own, own_error in zip(changes, errors, strict=True))
+    return -10 * math.log10(max(1 + change, 0.01)), none_loses and -change > max(_LEAST_GAIN, 2.5 * error)

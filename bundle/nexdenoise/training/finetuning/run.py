@@ -21,7 +21,7 @@ def adaptable_network(pipeline: Pipeline) -> NoiseUNet:
 def finetune(
     scans: list[FoundScan], output: Path, minutes: float, started: float, model: str | None, device: str | None
 ) -> Outcome:
-    """`started` is the `time.monotonic()` from which the minutes count."""
+    """Adapt `model` to `scans`, and write it to `output`. The `minutes` count from `started`, a `time.monotonic()`."""
     parser = read_config(
         "finetune",
         scans=scans,
