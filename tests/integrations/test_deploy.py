@@ -13,7 +13,11 @@ pytestmark = pytest.mark.integration
 @pytest.fixture
 def deploy(python_of):
     command = ["sh", "-c", 'ulimit -s 32768 && exec "$@"', "sh", python_of("deploy"), SCRIPTS / "deploy_app.py"]
-    return lambda study, output, status=0: run(*command, "-i", study, "-o", output, status=status, **SAME_THREADS)
+
+    def deploy(study, output, *options, status=0):
+        return run(*command, "-i", study, "-o", output, *options, status=status, **SAME_THREADS)
+
+    return deploy
 
 
 def magnitude(repeats):
@@ -37,6 +41,21 @@ def test_each_scan_of_a_study_becomes_the_command_lines_series(deploy, tmp_path)
         assert_same_values(got.repeats, want.repeats)
     source, result = (pydicom.dcmread(next(folder.iterdir())) for folder in (study, tmp_path / "got" / series.name))
     assert result.StudyInstanceUID == source.StudyInstanceUID
+
+
+@pytest.mark.parametrize("options", ["--model large", "--sigma 40 --coils 4", "--noise-scan noise"])
+def test_the_model_and_the_noise_options_act_as_the_commands_do(deploy, tmp_path, monkeypatch, options):
+    monkeypatch.chdir(tmp_path)
+    repeats = complex_repeats()
+    save_dicom(tmp_path / "study", classic(magnitude(repeats[:1]), series=3))
+    noise = 40 * np.sqrt(np.random.default_rng(0).chisquare(8, repeats[:1].shape))
+    save_dicom(tmp_path / "noise", classic(magnitude(noise), series=4))
+    deploy("study", "got", *options.split())
+    by_command(["study"], "want", *options.split())
+    by_command(["study"], "plain")
+    got, want, plain = (read_scan(*tmp_path.glob(f"{name}/*_denoised")).repeats for name in ("got", "want", "plain"))
+    assert_same_values(got, want)
+    assert np.abs(got - plain).max() > 0.01 * plain.max()
 
 
 def test_a_refused_scan_fails_the_run_and_the_others_are_written(deploy, tmp_path):

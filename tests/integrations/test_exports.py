@@ -25,7 +25,8 @@ SECTION = (
 )
 COMMANDS = [shlex.split(line) for line in re.findall(r"python -m (.*)", SECTION.replace("\\\n", ""))]
 FILES = {"model.ts": "default", "model.onnx": "default", "paper.ts": "paper", "paper.onnx": "paper"}
-CHANNELS = {"default": 5, "paper": 4}
+FILES |= {"large.ts": "large", "large.onnx": "large"}
+CHANNELS = {"default": 5, "large": 5, "paper": 4}
 # (batch, x, y, z). None is the traced size; the default model pads those that are not multiples of 4.
 SHAPES = [(1, 13, 22, 7), (2, 8, 12, 20), (1, 9, 6, 1)]
 
@@ -60,16 +61,19 @@ def load(file):
     return lambda image: torch.from_numpy(session.run(["pred"], {"image": image.contiguous().numpy()})[0])
 
 
-def assert_as_by_command(image, scan, model):
-    expected = nib.load(by_command([scan], scan.with_name("expected.nii"), "--model", model)).get_fdata()
-    difference = np.abs(image.numpy() - expected).max() / expected.max()
+def assert_as_by_command(image, scan, model, *options):
+    file = by_command([scan], scan.with_name("expected.nii"), "--model", model, "--overwrite", *options)
+    expected = np.asarray(nib.load(file).dataobj)
+    difference = np.abs(image.numpy() - expected).max() / np.abs(expected).max()
     print(f"largest difference from the command line: {difference:.1e} of the peak")
     assert difference < 0.01  # the command line may compute in bfloat16
 
 
 @pytest.mark.filterwarnings("ignore:.*LeafSpec")  # from within torch's exporter
 @pytest.mark.usefixtures("gpu")
-@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize(
+    "file", [pytest.param(file, marks=[pytest.mark.integration] * (file == "large.onnx")) for file in FILES]
+)
 @torch.no_grad()
 def test_an_export_is_the_network_at_any_size_and_can_stand_in_for_it(file, export, tmp_path):
     export(file)
@@ -80,9 +84,12 @@ def test_an_export_is_the_network_at_any_size_and_can_stand_in_for_it(file, expo
         torch.testing.assert_close(exported(image), pipeline.network(image), rtol=1e-4, atol=1e-4)
 
     scan = complex_scan(tmp_path)
-    data = pipeline.preprocessing({"image": read_scan(scan)})
-    image = pipeline.postprocessing({**data, "pred": exported(data["image"][None])[0]})["pred"]
-    assert_as_by_command(image, scan, model)
+    for options in [[]] if model == "paper" else [[], ["--complex"]]:  # a stack of one image, and of three
+        pipeline = load_pipeline(model, "cpu", complex_output=bool(options))
+        data = pipeline.preprocessing({"image": read_scan(scan)})
+        assert len(data["image"]) == CHANNELS[model] * (3 if options else 1)
+        image = pipeline.postprocessing({**data, "pred": exported(data["image"][None])[0]})["pred"]
+        assert_as_by_command(image, scan, model, *options)
 
 
 @pytest.mark.usefixtures("gpu")

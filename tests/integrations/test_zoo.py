@@ -42,8 +42,9 @@ fresh(bundle.verify_net_in_out, "network_def", **configs)
 for kind, options in {"inference": {}, "train": {"dataset_dir": sys.argv[3], "width": 2}}.items():
     options |= {"config_file": f"{root}/configs/{kind}.json", "output_dir": sys.argv[2] + kind}
     assert fresh(lambda: bundle.create_workflow(workflow_type=kind, **options).check_properties()) == []
-network = fresh(bundle.load, "nexdenoise", bundle_dir=sys.argv[1], device="cpu")
-torch.save(network.state_dict(), sys.argv[2])
+files = {}, {"model_file": "models/large.pt"}
+networks = [fresh(bundle.load, "nexdenoise", bundle_dir=sys.argv[1], device="cpu", **file) for file in files]
+torch.save([network.state_dict() for network in networks], sys.argv[2])
 """
 
 
@@ -63,8 +64,8 @@ def assert_usable_from_python(python, bundle, tmp_path):
     # From the folder above the bundle, `import nexdenoise` would find the bundle itself and not its package.
     data = write_subjects(tmp_path / "data")
     run(python, "-c", USE_FROM_PYTHON, bundle.parent, tmp_path / "loaded.pt", data, cwd=bundle.parent)
-    loaded, packed = torch.load(tmp_path / "loaded.pt"), torch.load(bundle / "models/model.pt")
-    torch.testing.assert_close(loaded, packed, rtol=0, atol=0)
+    packed = [torch.load(bundle / "models" / file) for file in ("model.pt", "large.pt")]
+    torch.testing.assert_close(torch.load(tmp_path / "loaded.pt"), packed, rtol=0, atol=0)
 
 
 def test_the_zip_has_one_folder_with_the_zoos_files_and_no_strays(archive):
@@ -72,7 +73,8 @@ def test_the_zip_has_one_folder_with_the_zoos_files_and_no_strays(archive):
         names = file.namelist()
     assert archive.name == f"nexdenoise_v{__version__}.zip"
     assert {name.split("/")[0] for name in names} == {"nexdenoise"}
-    wanted = "LICENSE configs/metadata.json configs/inference.json models/model.pt docs/README.md docs/data_license.txt"
+    wanted = "LICENSE configs/metadata.json configs/inference.json docs/README.md docs/data_license.txt"
+    wanted += " models/model.pt models/large.pt models/paper.pt"
     assert {f"nexdenoise/{name}" for name in wanted.split()} <= set(names)
     assert not [name for name in names if re.search(r"\.pyc$|/\.|/scripts/|/tests/|events", name)]
 
@@ -162,11 +164,14 @@ class TestInACleanEnvironment:
             server.shutdown()
         return folder / "nexdenoise"
 
-    def test_inference_gives_the_command_lines_image(self, python, downloaded, tmp_path):
+    @pytest.mark.parametrize("model", ["default", "large"])
+    def test_inference_gives_the_command_lines_image(self, python, downloaded, tmp_path, model):
         scan = complex_scan(tmp_path / "scans")
         flags = {"config_file": "configs/inference.json", "dataset_dir": scan.parent, "output_dir": tmp_path / "out"}
+        flags |= {} if model == "default" else {"model": model}
         run(python, "-m", "monai.bundle", "run", "inference", *as_flags(flags), cwd=downloaded, **SAME_THREADS)
-        assert_same_image(tmp_path / "out/knee_denoised.nii.gz", by_command([scan], tmp_path / "expected.nii"))
+        expected = by_command([scan], tmp_path / "expected.nii", "--model", model)
+        assert_same_image(tmp_path / "out/knee_denoised.nii.gz", expected)
 
     def test_training_and_evaluation_run_from_another_folder(self, python, downloaded, tmp_path):
         def bundle(name, config, **options):

@@ -38,6 +38,8 @@ class DenoiseStudyOperator(Operator):
 
 
 class DenoiseStudyApp(Application):
+    """Denoises the DICOM in the folder `study` into `output`. The other arguments are those of `denoise_files`."""
+
     def __init__(self, study: Path, output: Path, options: Options, overwrite: bool = False) -> None:
         super().__init__(["nexdenoise"])  # or Holoscan parses the command line too
         self.denoise = partial(denoise_files, [study], output, options, format=DICOM.name, overwrite=overwrite)
@@ -47,7 +49,7 @@ class DenoiseStudyApp(Application):
         self.add_operator(self.denoiser)
 
     def run_study(self) -> Summary:
-        """Run the application. As in `denoise_files`, one refused scan is in the summary and any other is raised."""
+        """Run the application. Refused scans are listed in the summary; a refusal of the whole study is raised."""
         self.run()
         outcome = self.denoiser.outcome
         if outcome is None:

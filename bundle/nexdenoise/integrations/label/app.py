@@ -1,6 +1,6 @@
 """The MONAI Label app, with one inference task.
 
-Label's own bundle app is not used: it resizes results, and serves weights that do not fit, without a word.
+Label's own bundle app is not used: it silently resizes results, and serves weights that do not fit the network.
 """
 
 import tempfile

@@ -24,20 +24,11 @@ _LABELS_OWN_KEYS = {"client_id", "description", "image", "model", "save_label", 
 
 
 def answer(request: Mapping[str, Any], weights: Path, device: str | None, folder: Path) -> tuple[Path, dict[str, Any]]:
-    """Denoise the request's scan into a new file in `folder`. Returns that, and what its sidecar would say."""
+    """Denoise the request's scan into a new file in `folder`. Returns that file and its sidecar's fields."""
     params = _params(request)
-    output = folder / f"denoised-{secrets.token_hex(8)}{params['result_extension']}"
-    options = Options(
-        model=weights,
-        device=device,
-        strength=params["strength"],
-        complex_output=params["complex"],
-        each=params["each"],
-        series=params["series"],
-        as_repeats=params["as_repeats"],
-        phase_units=params["phase_units"] or None,
-        ignore_phase=params["ignore_phase"],
-    )
+    output = folder / f"denoised-{secrets.token_hex(8)}{params.pop('result_extension')}"
+    params["complex_output"], params["phase_units"] = params.pop("complex"), params["phase_units"] or None
+    options = Options(model=weights, device=device, **params)
     summary = denoise_files(_input_files(request["image"]), output, options)
     record = read_record(output) or {}
     for file in recorded_files(output):  # Label sends one file, so the gradients go into the JSON

@@ -1,4 +1,4 @@
-"""Start MONAI Label's server so that scans stay on this machine, and none stays behind."""
+"""Start MONAI Label's server on the loopback address, and delete the uploaded scans when it stops."""
 
 import signal
 import tempfile
@@ -15,12 +15,12 @@ HOST = "127.0.0.1"
 
 
 def serve(port: int, studies: Path | None, model: str | None, device: str | None) -> None:
-    """Run until interrupted. Clients can name the scans in `studies` instead of posting them."""
+    """Serve `model` on `port` until interrupted. Clients can name the scans in `studies` instead of posting them."""
     weights = find_weights(model).resolve()
     load_network(weights, choose_device(device))  # bad weights are refused now, not at the first request
     if studies is not None and not studies.is_dir():
         raise Refusal(f"{studies}: no such folder. Give --studies a folder of NIfTI or NRRD scans, or leave it out.")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a polite kill also removes the uploads
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that SIGTERM also removes the uploads
     # Label writes its logs into the app's folder, and leaves a refused upload in the temporary one.
     with tempfile.TemporaryDirectory(prefix="nexdenoise-label-") as app:
         tempfile.tempdir = app

@@ -33,7 +33,7 @@ def build_zip(checkout: Path, folder: Path) -> Path:
 
 
 def build_submission(archive: Path, url: str) -> Path:
-    """Write `submission` beside the zip: its bundle less the large files, and those, which are to be put at `url`."""
+    """Unpack `archive` into `submission` beside it, with the large files moved out and linked at `url`."""
     folder, entries = archive.with_name("submission"), []
     with atomic_path(folder) as partial, zipfile.ZipFile(archive) as packed:
         packed.extractall(partial)
