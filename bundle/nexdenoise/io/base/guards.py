@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,6 @@ from nexdenoise.io.base.parts import Grid, size_text
 
 MAX_VOLUME_VOXELS = 2**29
 MAX_SCAN_VOXELS = 2**31
-_DEFLATE_RATIO = 1032  # the most that gzip and zlib can compress by
 
 
 def damaged(path: Path, cause: str) -> Refusal:
@@ -24,13 +23,13 @@ def damaged(path: Path, cause: str) -> Refusal:
 
 
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
+def reading(path: Path, kind: str, hides_warnings: bool = True) -> Iterator[None]:
     """Turn any error in the block into a refusal of the file, which should be of this `kind`.
 
-    The error's own text is not shown, as it can quote patient details.
+    Its text and any warnings are hidden, as they can quote patient details. A block that yields must not hide them.
     """
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore") if hides_warnings else nullcontext():
             yield
     except (Refusal, MemoryError):
         raise
@@ -50,12 +49,6 @@ def check_size(path: Path, shape: tuple[int, ...], count: int) -> None:
             f"{path}: the header claims {size_text((*shape, count))} voxels; the limit is {MAX_VOLUME_VOXELS:,} "
             f"a volume and {MAX_SCAN_VOXELS:,} a scan. If the header is right, crop or split the scan."
         )
-
-
-def check_stored_size(path: Path, claimed_bytes: int, compressed: bool) -> None:
-    """Refuse a file that is too small to hold the voxels that its header claims."""
-    if path.stat().st_size * (_DEFLATE_RATIO if compressed else 1) < claimed_bytes:
-        raise damaged(path, "truncated: it holds fewer voxels than the header claims")
 
 
 def check_grid(path: Path, grid: Grid, count: int) -> None:

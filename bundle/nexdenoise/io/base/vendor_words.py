@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from nexdenoise.io.base.phase import is_one_turn
+
 USUAL_PHASE_UNITS = {
     "siemens": ("unsigned-4096", "signed-4096"),
     "philips": ("milliradians",),
@@ -61,6 +63,12 @@ def map_kind(image_type: Sequence[str], sequence: str, is_phase: bool, vendor: s
     if mapped or words & _CALCULATED_MAPS:
         return "a calculated map"
     return "a projection" if words & _PROJECTIONS else None
+
+
+def map_with_scale(intercept: float) -> str | None:
+    """What a Philips phase image is, if its scale, which runs from `intercept` to minus that, is not one turn."""
+    is_phase = not intercept or is_one_turn(intercept, -intercept)
+    return None if is_phase else f"a velocity or field map, scaled to ±{-intercept:.4g} and not ±π"
 
 
 def map_with_units(units: object) -> str | None:

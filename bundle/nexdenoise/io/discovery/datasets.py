@@ -49,7 +49,8 @@ def _field_maps(scan: FoundScan) -> dict[Path, Path]:
     Tools find a map's magnitude by its name, so a map follows that. If no magnitude is denoised, because there is none
     or because --complex needs its phase, the files keep their names and go with every scan.
     """
-    source, maps = absolute(scan.sources[0]), {}
+    source = absolute(scan.sources[0])
+    maps: dict[Path, Path] = {}
     in_folder = _images(source.parent.with_name("fmap"))
     for files in grouped(in_folder, lambda path: str(_without(split_name(path)[0], "part"))).values():
         names = {path: split_name(path) for path in files}

@@ -13,7 +13,7 @@ from nexdenoise.io.base.guards import check_grid, check_size
 from nexdenoise.io.base.parts import Candidate, Component, Part, size_text
 from nexdenoise.io.base.series_kinds import SeriesKind
 from nexdenoise.io.discovery.contrasts import find_contrasts
-from nexdenoise.io.discovery.loading import RepeatReader
+from nexdenoise.io.discovery.loading import RepeatReader, by_volume
 from nexdenoise.io.formats import FORMATS
 from nexdenoise.options import Options
 from nexdenoise.scan import MAX_REPEATS, Acquisition, Scan
@@ -146,7 +146,7 @@ class FoundScan:
         """Read the volumes in order, at most `size` at a time, so that a long scan need not fit in memory."""
         check_size(self.sources[0], self.shape, min(size, self.repeat_count))
         reader = RepeatReader(self.first, self.second, self.options.phase_units)
-        parts, acquisitions = _by_volume(self.first), self.acquisitions
+        parts, acquisitions = by_volume(self.first), self.acquisitions
         noise = [scan.load().repeats for scan in self.noise]
         if not all(scan.is_complex for scan in self.noise):
             noise = [np.abs(volumes) if np.iscomplexobj(volumes) else volumes for volumes in noise]
@@ -221,22 +221,23 @@ def _choose_components(parts: Sequence[Part], options: Options) -> tuple[tuple[P
                 "Give every repeat in the same form."
             )
         return whole, ()
+    alternative = ", or give --ignore-phase to use the magnitude alone" if magnitude else ""
     pairs = [pair for pair in ((real, imaginary), (magnitude, phase)) if all(pair)]
     if pairs:
         # Both pairs give the same image, so take the more complete one.
         chosen = max(pairs, key=lambda pair: min(map(_count, pair)))
         fullest = max((magnitude, phase, real, imaginary), key=_count)
-        if _count(fullest) > max(map(_count, chosen)):
+        fewest = min(chosen, key=_count)
+        if _count(fullest) > _count(fewest):
             raise Refusal(
-                f"{fullest[0].sources[0]}: {_count(fullest)} {fullest[0].component} volumes, but fewer of the other "
-                "parts. Add the missing ones, or give --ignore-phase to use the magnitudes alone."
+                f"{fewest[0].sources[0]}: {_count(fewest)} {fewest[0].component} volume(s) for {_count(fullest)} "
+                f"{fullest[0].component} volume(s). Add the missing ones{alternative}."
             )
         return chosen
     if real and not (magnitude or phase):
         return real, ()  # a signed image
     for present, missing in ((real, "imaginary part"), (imaginary, "real part"), (phase, "magnitude")):
         if present:
-            alternative = ", or give --ignore-phase to use the magnitude alone" if magnitude else ""
             if not magnitude and FORMATS[present[0].format].read_header:
                 alternative = f", or rename the file or its folder if it is no {present[0].component} part"
             raise Refusal(
@@ -257,21 +258,12 @@ def _check_one_patient(parts: Sequence[Part]) -> None:
 
 
 def _check_partners(first: Sequence[Part], second: Sequence[Part]) -> None:
-    path, one, other = second[0].sources[0], first[0].component, second[0].component
-    if _count(first) != _count(second):
-        raise Refusal(
-            f"{path}: {_count(second)} {other} volume(s) for {_count(first)} {one} volume(s). Add the missing ones."
-        )
-    for part, partner in zip(_by_volume(first), _by_volume(second), strict=True):
+    for part, partner in zip(by_volume(first), by_volume(second), strict=True):
         difference = contrast_difference(part.contrast, partner.contrast)
         if part.repeat_number and partner.repeat_number and part.repeat_number != partner.repeat_number:
             difference = f"repeat number ({part.repeat_number} against {partner.repeat_number})"
         if difference:
             raise Refusal(
-                f"{partner.sources[0]}: not the {other} part of {part.sources[0]}, as they differ in {difference}. "
-                "Give parts of the same acquisition."
+                f"{partner.sources[0]}: not the {partner.component} part of {part.sources[0]}, as they differ in "
+                f"{difference}. Give parts of the same acquisition."
             )
-
-
-def _by_volume(parts: Sequence[Part]) -> list[Part]:
-    return [part for part in parts for _ in range(part.count)]

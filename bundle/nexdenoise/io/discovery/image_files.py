@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.acquisition import agent_difference, contrast_difference
+from nexdenoise.io.base.acquisition import agent_difference, contrast_difference, whole
 from nexdenoise.io.base.bids import root_of
 from nexdenoise.io.base.format import InputFile, Inventory
 from nexdenoise.io.base.labels import LABELS, holds_labels
@@ -84,9 +84,8 @@ def _read(
 ) -> list[_Image]:
     path = file.path
     assert file.format.read_header
-    if name.derived and not (
-        file.named or file.is_noise or read_record(path)
-    ):  # before its header, which may be refused
+    # This comes before its header, which may be refused.
+    if name.derived and not (file.named or file.is_noise or read_record(path)):
         inventory.leave_unused(path, name.not_acquired or name.derived)
         return []
     part = file.format.read_header(path)
@@ -191,7 +190,7 @@ def _join_series(scans: list[list[_Image]]) -> list[list[_Image]]:
             if _components(images) == {Component.MAGNITUDE} and _is_later_series(lone[0], images[0])
         ]
         if partners:
-            max(partners, key=lambda images: images[0].sidecar.series).extend(lone)
+            max(partners, key=lambda images: _series_number(images[0])).extend(lone)
             lone.clear()
     return [images for images in scans if images]
 
@@ -200,15 +199,18 @@ def _components(images: list[_Image]) -> set[Component]:
     return {image.part.component for image in images}
 
 
+def _series_number(image: _Image) -> int:
+    return whole(image.sidecar.fields.get("SeriesNumber")) or 0
+
+
 def _is_later_series(phase: _Image, magnitude: _Image) -> bool:
-    return (
-        phase.file.path.parent == magnitude.file.path.parent
-        and phase.part.is_noise == magnitude.part.is_noise
-        and phase.sidecar.acquisition is not None
-        and phase.sidecar.acquisition == magnitude.sidecar.acquisition
-        and 0 < phase.sidecar.series - magnitude.sidecar.series <= 2
-        and not contrast_difference(phase.part.contrast, magnitude.part.contrast)
-    )
+    def acquisition(image: _Image) -> tuple[object, ...]:
+        time = str(image.sidecar.fields.get("AcquisitionTime", "")).partition(".")[0] or image
+        return time, image.sidecar.fields.get("ProtocolName"), image.file.path.parent, image.part.is_noise
+
+    is_alike = not contrast_difference(phase.part.contrast, magnitude.part.contrast)
+    is_next = 0 < _series_number(phase) - _series_number(magnitude) <= 2
+    return is_alike and is_next and acquisition(phase) == acquisition(magnitude)
 
 
 def _candidate(images: list[_Image], place: NexPlace | None) -> Candidate:

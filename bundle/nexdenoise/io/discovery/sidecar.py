@@ -16,11 +16,12 @@ from nexdenoise.io.base.format import InputFile
 from nexdenoise.io.base.guards import reading
 from nexdenoise.io.base.labels import LABELS
 from nexdenoise.io.base.parts import COMPONENT_LETTERS, LPS_TO_RAS, Component, Grid, Part, opaque_key
-from nexdenoise.io.base.phase import is_one_turn, units_named
+from nexdenoise.io.base.phase import units_named
 from nexdenoise.io.base.series_kinds import SeriesKind, first_kind, marked_kind
 from nexdenoise.io.base.vendor_words import (
     USUAL_PHASE_UNITS,
     map_kind,
+    map_with_scale,
     map_with_units,
     names_uniform_image,
     spin_lock_time,
@@ -49,8 +50,6 @@ class Sidecar:
     component: Component | None
     not_acquired: str | None  # what the image is, if it is no part of an acquired one
     fields: Mapping[str, Any]  # of its JSON files
-    series: int  # its number, or 0
-    acquisition: tuple[str, str] | None  # time and protocol, which the series of one acquisition share
 
 
 def read_sidecar(image: InputFile, part: Part, named_component: Component | None) -> Sidecar:
@@ -87,7 +86,6 @@ def read_sidecar(image: InputFile, part: Part, named_component: Component | None
             SeriesKind.OTHER if len(listed) < len(varying) else None,
         ])  # fmt: skip
         identity = [fields[key] for key in ("PatientID", "PatientName") if key in fields]
-        timed = "AcquisitionTime" in fields
         described = replace(
             part,
             sidecars=(*files, *bvals[-1:], *bvecs[-1:], *sidecars_of(image.path, ASL_CONTEXT)[-1:]),
@@ -104,14 +102,8 @@ def read_sidecar(image: InputFile, part: Part, named_component: Component | None
             agent=contrast_agent(fields),
             acquisitions=_acquisitions(fields, part, b_values, directions),
         )
-        return Sidecar(
-            described,
-            component,
-            _not_acquired(fields, words, Component.PHASE in (component, named_component)),
-            fields,
-            int(fields.get("SeriesNumber", 0)),
-            (str(fields["AcquisitionTime"]).partition(".")[0], str(fields.get("ProtocolName"))) if timed else None,
-        )
+        is_phase = Component.PHASE in (component, named_component)
+        return Sidecar(described, component, _not_acquired(fields, words, is_phase), fields)
 
 
 def _words(value: Any) -> list[str]:
@@ -152,9 +144,8 @@ def _not_acquired(fields: dict[str, Any], words: list[str], is_phase: bool) -> s
         return kind
     if is_phase and "EchoTime1" in fields and "EchoTime2" in fields:
         return "a phase difference between echoes"
-    intercept = float(fields.get("PhilipsRescaleIntercept", 0))
-    if is_phase and intercept and not is_one_turn(intercept, -intercept):
-        return f"a velocity or field map, scaled to ±{-intercept:g} and not ±π"
+    if is_phase and (kind := map_with_scale(float(fields.get("PhilipsRescaleIntercept", 0)))):
+        return kind
     sequence = str(fields.get("SequenceName", fields.get("PulseSequenceName", "")))
     return map_kind(words, sequence, is_phase, vendor_of(fields.get("Manufacturer", "")))
 

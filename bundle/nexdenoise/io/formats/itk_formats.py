@@ -15,7 +15,7 @@ import numpy as np
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import unit_vector
 from nexdenoise.io.base.format import Format
-from nexdenoise.io.base.guards import check_grid, check_stored_size, reading
+from nexdenoise.io.base.guards import check_grid, reading
 from nexdenoise.io.base.native import call_in_helper
 from nexdenoise.io.base.parts import LPS_TO_RAS, Component, Grid, Part
 from nexdenoise.io.base.series_kinds import SeriesKind
@@ -56,13 +56,11 @@ def _read_header(name: str, title: str, path: Path) -> Part:
     nx, ny, nz, volumes = (*(io.GetDimensions(axis) for axis in range(axes)), 1, 1)[:4]
     grid = Grid((nx, ny, nz), _affine(io))
     check_grid(path, grid, volumes * channels)
-    data_path = _data_file(path)
-    check_stored_size(data_path, io.GetImageSizeInBytes(), compressed=True)
     return Part(
         Component.COMPLEX if is_complex else Component.MAGNITUDE,
         grid,
         volumes * channels,
-        tuple(dict.fromkeys((path, data_path))),
+        tuple(dict.fromkeys((path, _data_file(path)))),
         partial(_slices, path, title, axes, is_complex),
         name,
         series=SeriesKind.DIFFUSION if is_diffusion and channels > 1 else None,

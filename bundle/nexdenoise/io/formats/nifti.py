@@ -1,7 +1,6 @@
 """NIfTI-1 and NIfTI-2, through nibabel."""
 
 import gzip
-import logging
 import math
 import re
 import zlib
@@ -9,16 +8,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import nibabel as nib
 import numpy as np
+from nibabel.arrayproxy import ArrayProxy
 from nibabel.openers import ImageOpener
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import positive
-from nexdenoise.io.base.format import PROGRAM, Format
-from nexdenoise.io.base.guards import check_grid, check_stored_size, reading
+from nexdenoise.io.base.format import PROGRAM, Format, beside
+from nexdenoise.io.base.guards import check_grid, damaged, reading
 from nexdenoise.io.base.labels import LABELS
 from nexdenoise.io.base.parts import Component, Grid, Part
 from nexdenoise.scan import Acquisition, Scan
@@ -28,6 +29,7 @@ _SECONDS = {8: 1.0, 16: 1e-3, 24: 1e-6}  # by the code of the unit of time
 _VECTORS = (*range(1004, 1011), 2003, 2004)  # codes of intent
 _DERIVED = {1002: LABELS, 1003: LABELS} | dict.fromkeys((*range(2, 25), 1001), "a calculated map")
 _GZIP = b"\x1f\x8b"
+_DEFLATE_RATIO = 1032  # the most that gzip can compress by
 _GEOMETRY_FIELDS = (
     "qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z",
     "sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units", "dim_info", "toffset",
@@ -37,8 +39,8 @@ _GEOMETRY_FIELDS = (
 def read_header(path: Path) -> Part:
     """Describe a NIfTI file from its header."""
     with reading(path, "NIfTI"):
-        image = _open(path)
-        header, voxels = image.header, image.dataobj
+        header, data_path = _open(path)
+        voxels = ArrayProxy(data_path, header)
         nx, ny, nz, *further = (*map(int, voxels.shape), 1, 1, 1)
         count = math.prod(further)
         if count not in further or int(header["intent_code"]) in _VECTORS or voxels.dtype.kind not in "iufc":
@@ -47,11 +49,11 @@ def read_header(path: Path) -> Part:
                 "as magnitudes or complex numbers."
             )
         scale = _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
-        grid = Grid((nx, ny, nz), np.diag([scale, scale, scale, 1]) @ image.affine)
+        grid = Grid((nx, ny, nz), np.diag([scale, scale, scale, 1]) @ header.get_best_affine())
         check_grid(path, grid, min(count, 1))  # volumes can be read one at a time
-        data_path = Path(image.file_map["image"].filename or path)
         claimed = voxels.offset + nx * ny * nz * count * voxels.dtype.itemsize
-        check_stored_size(data_path, claimed, compressed=_is_gzip(data_path))
+        if data_path.stat().st_size * (_DEFLATE_RATIO if _is_gzip(data_path) else 1) < claimed:
+            raise damaged(data_path, "truncated: it holds fewer voxels than the header claims")
         step = _time_step(header) if further[0] > 1 else None
     return Part(
         Component.COMPLEX if voxels.dtype.kind == "c" else Component.MAGNITUDE,
@@ -111,40 +113,28 @@ def _stream(path: Path) -> Any:
     return gzip.open(path) if _is_gzip(path) else path.open("rb")
 
 
-def _open(path: Path) -> Any:
+def _open(path: Path) -> tuple[Any, Path]:
+    """The header, and the file of the voxels. nibabel's `load` would go by the extension."""
     with _stream(path) as file:
-        magic = _magic(file.read(348))
-    # nibabel logs what it finds wrong with a header before it raises, which would add lines to the refusal.
-    logger = logging.getLogger("nibabel.global")
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        if magic in (b"n+1", b"n+2"):  # nibabel would go by the extension
-            with _stream(path) as file:
-                return (nib.Nifti1Image if magic == b"n+1" else nib.Nifti2Image).from_stream(file)
-        if magic and not path.name.lower().endswith(NIFTI.suffixes):
-            raise Refusal(f"{path}: the header of a NIfTI pair. End its name in .hdr, and that of its voxels in .img.")
-        image = nib.load(path)
-    finally:
-        logger.disabled = was_disabled
-    if not isinstance(image, nib.Nifti1Pair):
+        start = file.read(nib.Nifti2Header.sizeof_hdr)
+    magic = _magic(start)
+    if not magic and nib.AnalyzeHeader.may_contain_header(start):
         raise Refusal(f"{path}: not a NIfTI volume (Analyze files do not tell left from right). Convert it to NIfTI.")
-    return image
+    if magic in (b"ni1", b"ni2") and path.suffix.lower() != ".hdr":
+        raise Refusal(f"{path}: the header of a NIfTI pair. End its name in .hdr, and that of its voxels in .img.")
+    kind = nib.Nifti2Header if magic in (b"n+2", b"ni2") else nib.Nifti1Header
+    header = kind(start[: kind.sizeof_hdr], check=False)
+    header.check_fix(logger=SimpleNamespace(log=lambda *_: None))  # its messages would add lines to a refusal
+    return header, beside(path, path.stem, ".img") if magic in (b"ni1", b"ni2") else path
 
 
 def _slices(path: Path, voxels: Any, shape: tuple[int, int], count: int) -> Iterator[np.ndarray]:
-    with reading(path, "NIfTI"):
-        file = _stream(path)
-    with file:
-        with reading(path, "NIfTI"):
-            file.seek(voxels.offset)
+    with reading(path, "NIfTI", hides_warnings=False), _stream(path) as file:
+        file.seek(voxels.offset)
         for _ in range(count):
-            with reading(path, "NIfTI"):
-                plane = np.frombuffer(file.read(math.prod(shape) * voxels.dtype.itemsize), voxels.dtype).reshape(shape)
-                if (voxels.slope, voxels.inter) != (1, 0):
-                    plane = plane * np.float64(voxels.slope) + voxels.inter
-            yield plane.T
-        with reading(path, "NIfTI"):
-            file.read(1)  # gzip verifies its checksum on reaching the end
+            plane = np.frombuffer(file.read(math.prod(shape) * voxels.dtype.itemsize), voxels.dtype).reshape(shape).T
+            yield plane if (voxels.slope, voxels.inter) == (1, 0) else plane * np.float64(voxels.slope) + voxels.inter
+        file.read(1)  # gzip verifies its checksum on reaching the end
 
 
 NIFTI = Format(

@@ -14,8 +14,8 @@ from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import rounded, variant_names
 from nexdenoise.io.base.format import Format, InputFile, Inventory, beside
 from nexdenoise.io.base.guards import check_grid, check_size, damaged, reading
-from nexdenoise.io.base.parts import Candidate, Component, Family, Grid, Part, grouped, opaque_key
-from nexdenoise.io.base.phase import is_one_turn
+from nexdenoise.io.base.parts import Candidate, Component, Family, Grid, Part, grouped, natural_key, opaque_key
+from nexdenoise.io.base.vendor_words import map_with_scale
 from nexdenoise.io.formats.par_parameters import par_acquisition, par_fields, series_kind
 from nexdenoise.options import Options
 
@@ -58,7 +58,7 @@ def find_parrec_scans(files: Sequence[InputFile], options: Options, inventory: I
     # A real-time export is one numbered file for each repeat. Any other file is a scan in itself.
     for numbered in grouped(files, lambda file: (file.path.parent, file.stem.rstrip("0123456789"))).values():
         pars, refusals = [], len(inventory.refused)
-        for file in numbered if numbered[0].named else sorted(numbered, key=lambda file: _natural(file.path)):
+        for file in numbered if numbered[0].named else sorted(numbered, key=lambda file: natural_key(file.stem)):
             with inventory.trying(file.path):
                 pars.append(_read(file.path))
         exports = [[par] for par in pars if not par.is_real_time]
@@ -67,10 +67,6 @@ def find_parrec_scans(files: Sequence[InputFile], options: Options, inventory: I
         for export in exports:
             with inventory.trying(export[0].path):
                 inventory.candidates += _candidates(export, numbered[0].folders, options, inventory)
-
-
-def _natural(path: Path) -> tuple[int, str]:
-    return len(path.name), path.name
 
 
 def _read(path: Path) -> _Par:
@@ -89,13 +85,9 @@ def _read(path: Path) -> _Par:
             raise Refusal(f"{path}: its images are on different grids (a localizer?). Export one stack of slices.")
         if sorted(rows["index in REC file"]) != list(range(len(rows))):
             raise damaged(path, "an image row is missing or doubled")
-        size, expected = par.rec.stat().st_size, len(rows) * nx * ny * int(rows["image pixel size"][0]) // 8
-        if size < expected:
-            raise damaged(par.rec, "truncated: it holds fewer voxels than the header claims")
-        if size > expected:
-            raise damaged(
-                path, f"truncated, or not the header of {par.rec.name}, which holds more images than it lists"
-            )
+        if excess := par.rec.stat().st_size - len(rows) * nx * ny * int(rows["image pixel size"][0]) // 8:
+            amount = "more images" if excess > 0 else "fewer voxels"
+            raise damaged(path, f"it or {par.rec.name} is truncated, as that holds {amount} than the header lists")
     return par
 
 
@@ -182,13 +174,9 @@ def _not_acquired(par: _Par, rows: np.ndarray) -> str | None:
         return f"a calculated map (image type {code})"
     if component is not Component.PHASE:
         return None
-    intercept = float(row["rescale intercept"])
-    if not is_one_turn(intercept, -intercept):
-        return f"a velocity or field map, scaled to ±{-intercept:g} and not ±π"
-    is_velocity = row["scanning sequence"] == _PHASE_CONTRAST_SEQUENCE or np.any(
-        par.general.get("phase_enc_velocity", 0)
-    )
-    return "a velocity map" if is_velocity else None
+    has_velocity = np.any(par.general.get("phase_enc_velocity", 0))
+    is_velocity = has_velocity or row["scanning sequence"] == _PHASE_CONTRAST_SEQUENCE
+    return map_with_scale(float(row["rescale intercept"])) or ("a velocity map" if is_velocity else None)
 
 
 def _check_rows(par: _Par, rows: np.ndarray) -> None:

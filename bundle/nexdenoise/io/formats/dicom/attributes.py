@@ -1,7 +1,9 @@
 """One way to look up a frame's attributes, whether its file is classic or enhanced."""
 
+import re
+import warnings
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial, partialmethod
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,19 @@ from nexdenoise.io.base.vendor_words import vendor_of
 
 # Functional groups that describe other images or other uses of the values.
 _UNRELATED_GROUPS = {"ReferencedImageSequence", "DerivationImageSequence", "RealWorldValueMappingSequence"}
-XA_SERIES, XA_FRAME = "SIEMENS MR SDS 01", "SIEMENS MR SDI 02"  # the private creators of Siemens's XA software
+_CREATORS = {
+    "ge": {0x001910: "GEMS_ACQU_01", 0x002110: "GEMS_RELA_01", 0x004310: "GEMS_PARM_01"},
+    "siemens": {0x001910: "SIEMENS MR HEADER", 0x002910: "SIEMENS CSA HEADER"}
+    | {0x002110: "SIEMENS MR SDS 01", 0x002111: "SIEMENS MR SDI 02"},  # of the XA software
+    "philips": {0x200110: "Philips Imaging DD 001", 0x200510: "Philips MR Imaging DD 001"}
+    | {0x200514: "Philips MR Imaging DD 005"},
+    "uih": {0x006510: "Image Private Header"},
+}
+
+
+def private_creator(vendor: str, tag: int) -> str:
+    """The name under which a vendor reserves the block of this private tag."""
+    return _CREATORS[vendor][tag >> 8]
 
 
 def header_reader() -> Callable[[Path], Dataset]:
@@ -36,19 +50,14 @@ class Attributes:
         if self.is_enhanced:
             own = dataset.PerFrameFunctionalGroupsSequence[frame]
             # Philips keeps each frame's classic attributes here. The standard groups overrule them.
-            classic = _PrivateElements(own, self.vendor).get("philips", 0x2005140F, "Philips MR Imaging DD 005", "SQ")
-            for layer in classic or []:
+            for layer in _PrivateElements(own, self.vendor).get("philips", 0x2005140F, "SQ") or []:
                 self._private_layers.insert(0, _PrivateElements(layer, self.vendor))
                 self._groups.update(dict.fromkeys(layer.keys(), layer))
             for groups in (*dataset.get("SharedFunctionalGroupsSequence", []), own):
                 self._add_groups(groups)
-                if self.vendor == "siemens":
-                    self._add_xa_layers(_PrivateElements(groups, self.vendor))
-
-    def _add_xa_layers(self, groups: "_PrivateElements") -> None:
-        for tag, creator in ((0x002110FE, XA_SERIES), (0x002111FE, XA_FRAME)):
-            layers = groups.get("siemens", tag, creator, "SQ") or []
-            self._private_layers += [_PrivateElements(layer, self.vendor) for layer in layers]
+                for tag in (0x002110FE, 0x002111FE) if self.vendor == "siemens" else ():  # XA's series and frame
+                    layers = _PrivateElements(groups, self.vendor).get("siemens", tag, "SQ") or []
+                    self._private_layers += [_PrivateElements(layer, self.vendor) for layer in layers]
 
     def _add_groups(self, groups: Dataset) -> None:
         for element in groups:
@@ -82,10 +91,36 @@ class Attributes:
         values = np.array(as_list(self.get(keyword)), float)
         return values if values.shape == (length,) and np.isfinite(values).all() else None
 
-    def private(self, vendor: str, tag: int, creator: str, vr: str) -> Any:
-        """A vendor's private value, by the tag that it usually has."""
-        values = (layer.get(vendor, tag, creator, vr) for layer in self._private_layers)
+    def seconds(self) -> float:
+        """The time of acquisition since midnight, or -1."""
+        date_time = self.text("FrameAcquisitionDateTime") or self.text("AcquisitionDateTime")
+        time = re.match(r"(\d\d):?(\d\d):?(\d\d[.\d]*)", date_time[8:] or self.text("AcquisitionTime"))
+        return int(time[1]) * 3600 + int(time[2]) * 60 + float(time[3]) if time else -1
+
+    def private(self, vendor: str, tag: int, vr: str) -> Any:
+        """A vendor's private value, by the tag that it usually has and its value representation (VR)."""
+        values = (layer.get(vendor, tag, vr) for layer in self._private_layers)
         return next((value for value in values if value is not None), None)
+
+    ge = partialmethod(private, "ge")
+    philips = partialmethod(private, "philips")
+    siemens = partialmethod(private, "siemens")
+    uih = partialmethod(private, "uih")
+
+    def siemens_setting(self, name: str) -> str:
+        """The value of a setting in the protocol that Siemens embeds as text; an empty string if it is absent."""
+        protocol = self.siemens(0x00291020, "OB") or self.siemens(0x00211019, "OB") or b""
+        match = re.search(re.escape(name.encode()) + rb"\s*=\s*(\S+)", protocol)
+        return match[1].decode("latin-1") if match else ""
+
+    @cached_property
+    def csa_header(self) -> dict[str, list[Any]]:
+        """The fields of Siemens's image header that have values."""
+        if not (raw := self.siemens(0x00291010, "OB")):
+            return {}
+        with warnings.catch_warnings(action="ignore"):  # nibabel calls all of its DICOM package experimental
+            from nibabel.nicom import csareader
+        return {name: field["items"] for name, field in csareader.read(raw)["tags"].items() if field["items"]}
 
 
 def as_list(value: Any) -> list[Any]:
@@ -101,9 +136,9 @@ class _PrivateElements:
         creators = [tag for tag in map(int, layer.keys()) if tag & 0x1FF00 == 0x10000 and tag & 0xFF >= 0x10]
         self._blocks = {(tag >> 16, str(layer[tag].value).strip().casefold()): tag & 0xFF for tag in creators}
 
-    def get(self, vendor: str, tag: int, creator: str, vr: str) -> Any:
+    def get(self, vendor: str, tag: int, vr: str) -> Any:
         group, usual_block = tag >> 16, tag >> 8 & 0xFF
-        block = self._blocks.get((group, creator.casefold()))
+        block = self._blocks.get((group, private_creator(vendor, tag).casefold()))
         if block is None and (vendor != self._vendor or (group, usual_block) in self._layer):
             return None
         element = self._layer.get((group, (block or usual_block) << 8 | tag & 0xFF))

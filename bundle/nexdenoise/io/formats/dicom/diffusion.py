@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nexdenoise.io.formats.dicom.attributes import Attributes, as_list
-from nexdenoise.io.formats.dicom.private import ge, philips, siemens, siemens_image_header, uih
 
 _NUMBER = r"\s*(-?\d+(?:\.\d*)?)\s*"
 _CANON_COMMENT = re.compile(rf"b={_NUMBER}(?:\({_NUMBER},{_NUMBER},{_NUMBER}\))?")
@@ -32,12 +31,12 @@ def weighting(attributes: Attributes) -> Weighting:
     if b_value is None and matrix is not None:
         b_value = float(round(np.trace(matrix)))
     if b_value is None and attributes.text("SequenceName").lstrip("*").startswith("ep_b"):
-        header = siemens_image_header(attributes)  # older Siemens files say it only here
+        header = attributes.csa_header  # older Siemens files say it only here
         stated = _vector(header.get("DiffusionGradientDirection", []))
         return Weighting(float(header["B_value"][0]), stated, stated) if "B_value" in header else Weighting()
     if not b_value:
         return Weighting(b_value)
-    if own := _vector(as_list(uih(attributes, 0x00651037, "FD"))):
+    if own := _vector(as_list(attributes.uih(0x00651037, "FD"))):
         axes = _image_axes(attributes)
         return Weighting(b_value, own, None if axes is None else tuple((own @ axes).tolist()))
     if own := _in_sequence_axes(attributes):
@@ -45,8 +44,8 @@ def weighting(attributes: Attributes) -> Weighting:
         return Weighting(round(b_value * length**2) if length < 0.97 else b_value, own, _to_patient(attributes, own))
     stated = (
         _vector(as_list(attributes.get("DiffusionGradientOrientation")))
-        or _vector(as_list(siemens(attributes, 0x0019100E, "FD")))
-        or _vector([philips(attributes, tag, "FL") for tag in (0x200510B0, 0x200510B1, 0x200510B2)])
+        or _vector(as_list(attributes.siemens(0x0019100E, "FD")))
+        or _vector([attributes.philips(tag, "FL") for tag in (0x200510B0, 0x200510B1, 0x200510B2)])
     )
     if stated is None and matrix is not None and (axis := _main_axis(matrix)):
         return Weighting(b_value, axis, axis, is_from_matrix=True)
@@ -57,7 +56,7 @@ def _b_matrix(attributes: Attributes) -> np.ndarray | None:
     """(3, 3), in s/mm² on the patient's axes."""
     item = (attributes.get("DiffusionBMatrixSequence") or [{}])[0]
     standard = [item.get(f"DiffusionBValue{axes}") for axes in ("XX", "XY", "XZ", "YY", "YZ", "ZZ")]
-    six = as_list(siemens(attributes, 0x00191027, "FD")) if None in standard else standard
+    six = as_list(attributes.siemens(0x00191027, "FD")) if None in standard else standard
     return np.array(six, float)[[0, 1, 2, 1, 3, 4, 2, 4, 5]].reshape(3, 3) if len(six) == 6 else None
 
 
@@ -69,10 +68,10 @@ def _main_axis(matrix: np.ndarray) -> Vector | None:
 
 
 def _b_value(attributes: Attributes) -> float | None:
-    of_ge = [int(value) % 1_000_000_000 for value in as_list(ge(attributes, 0x00431039, "IS"))[:1]]  # may be offset
+    of_ge = [int(value) % 1_000_000_000 for value in as_list(attributes.ge(0x00431039, "IS"))[:1]]  # may be offset
     of_canon = comment.groups()[:1] if (comment := canon_comment(attributes)) else ()
-    values = [attributes.number("DiffusionBValue"), philips(attributes, 0x20011003, "FL"), *of_ge, *of_canon]
-    values += [siemens(attributes, 0x0019100C, "IS"), uih(attributes, 0x00651009, "FD")]
+    values = [attributes.number("DiffusionBValue"), attributes.philips(0x20011003, "FL"), *of_ge, *of_canon]
+    values += [attributes.siemens(0x0019100C, "IS"), attributes.uih(0x00651009, "FD")]
     return next((float(value) for value in values if value is not None), None)
 
 
@@ -91,7 +90,7 @@ def _in_sequence_axes(attributes: Attributes) -> Vector | None:
     """GE's direction, or Canon's in GE's order."""
     if comment := canon_comment(attributes):
         return _vector(comment.group(3, 2, 4))
-    return _vector([ge(attributes, tag, "DS") for tag in (0x001910BB, 0x001910BC, 0x001910BD)])
+    return _vector([attributes.ge(tag, "DS") for tag in (0x001910BB, 0x001910BC, 0x001910BD)])
 
 
 def _image_axes(attributes: Attributes) -> np.ndarray | None:

@@ -2,14 +2,12 @@
 
 import math
 import struct
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nexdenoise.io.base.acquisition import philips_readout, positive
 from nexdenoise.io.formats.dicom.attributes import Attributes, as_list
-from nexdenoise.io.formats.dicom.private import ge, philips, siemens, siemens_image_header, siemens_setting
 
 _GE_BOTTOM_UP = 2
 _SIEMENS_DESCENDING, _SIEMENS_INTERLEAVED = 2, 4
@@ -21,17 +19,17 @@ def is_encoded_forwards(attributes: Attributes) -> bool | None:
         forwards = _ge_forwards(attributes)
         return None if forwards is None else forwards != is_stored_mirrored(attributes)
     stated = [
-        siemens(attributes, 0x0021111C, "IS"),
-        *siemens_image_header(attributes).get("PhaseEncodingDirectionPositive", []),
+        attributes.siemens(0x0021111C, "IS"),
+        *attributes.csa_header.get("PhaseEncodingDirectionPositive", []),
     ]
     return next((bool(int(value)) for value in stated if value is not None), None)
 
 
 def is_stored_mirrored(attributes: Attributes) -> bool:
     """GE's epi_pepolar stores the volumes of reversed polarity upside down: all, the odd ones or the even ones."""
-    if not str(ge(attributes, 0x0019109C, "LO")).endswith("epi_pepolar"):
+    if not str(attributes.ge(0x0019109C, "LO")).endswith("epi_pepolar"):
         return False
-    mode, volume = int(ge(attributes, 0x001910B3, "DS") or 0), int(attributes.number("TemporalPositionIdentifier") or 1)
+    mode, volume = int(attributes.ge(0x001910B3, "DS") or 0), int(attributes.number("TemporalPositionIdentifier") or 1)
     return mode == 1 or mode == 3 - volume % 2
 
 
@@ -39,7 +37,7 @@ def _ge_forwards(attributes: Attributes) -> bool | None:
     if (order := attributes.text("RectilinearPhaseEncodeReordering")) in ("LINEAR", "REVERSE_LINEAR"):
         return order == "LINEAR"
     # Older software says it only in a copy of the raw data's header, whose layout changed with version 25.002.
-    data = ge(attributes, 0x0043102A, "OB") or b""
+    data = attributes.ge(0x0043102A, "OB") or b""
     start = int.from_bytes(data[24:26], "little")
     if len(data) < start + 918 or not 5 <= (version := struct.unpack_from("<f", data, start)[0]) <= 40:
         return None
@@ -53,14 +51,14 @@ def readout(attributes: Attributes, acquired: int | None, lines: int) -> dict[st
     if attributes.vendor == "philips":
         frequency = attributes.number("ImagingFrequency", "TransmitterFrequency")
         return philips_readout(
-            philips(attributes, 0x20011022, "FL"), philips(attributes, 0x20011013, "SL"), frequency, lines
+            attributes.philips(0x20011022, "FL"), attributes.philips(0x20011013, "SL"), frequency, lines
         )
-    stated = [siemens(attributes, tag, "FD") for tag in (0x00191028, 0x00211153)]
-    stated += siemens_image_header(attributes).get("BandwidthPerPixelPhaseEncode", [])
+    stated = [attributes.siemens(tag, "FD") for tag in (0x00191028, 0x00211153)]
+    stated += attributes.csa_header.get("BandwidthPerPixelPhaseEncode", [])
     if bandwidth := next(filter(None, map(positive, stated)), None):
         total = (lines - 1) / (bandwidth * lines)
-    elif (spacing := positive(ge(attributes, 0x0043102C, "SS"), 1e-6)) and acquired:
-        share = float(next(iter(as_list(ge(attributes, 0x00431083, "DS"))), 1))
+    elif (spacing := positive(attributes.ge(0x0043102C, "SS"), 1e-6)) and acquired:
+        share = float(next(iter(as_list(attributes.ge(0x00431083, "DS"))), 1))
         multiple = 4 if "PFF" in attributes.words("ScanOptions") else 2
         total = (math.ceil(round(acquired * share / multiple, 3)) * multiple - 1) * spacing
     else:
@@ -72,20 +70,16 @@ def readout(attributes: Attributes, acquired: int | None, lines: int) -> dict[st
     }
 
 
-def mosaic_times(attributes: Attributes, count: int) -> Sequence[float] | None:
-    """When each tile of a Siemens mosaic was acquired, in seconds."""
-    header = siemens_image_header(attributes)
-    stated = header.get("MosaicRefAcqTimes") or as_list(siemens(attributes, 0x00191029, "FD"))
+def mosaic_times(attributes: Attributes, count: int) -> list[float]:
+    """When each tile of a Siemens mosaic was acquired, in seconds; zeros if that is unknown."""
+    stated = attributes.csa_header.get("MosaicRefAcqTimes") or as_list(attributes.siemens(0x00191029, "FD"))
     if len(stated) >= count:
         return [float(time) / 1000 for time in stated[:count]]
     # Software before VB15 gives only the order, and spreads the slices evenly.
-    mode, period = (
-        siemens_setting(attributes, "sSliceArray.ucMode"),
-        positive(attributes.number("RepetitionTime"), 1e-3),
-    )
-    if not (mode and period) or any(header.get("ProtocolSliceNumber", ())):
-        return None
+    mode, period = attributes.siemens_setting("sSliceArray.ucMode"), positive(attributes.number("RepetitionTime"), 1e-3)
+    if not (mode and period) or any(attributes.csa_header.get("ProtocolSliceNumber", ())):
+        return [0.0] * count
     order = list(range(count))
     orders = {_SIEMENS_DESCENDING: order[::-1], _SIEMENS_INTERLEAVED: order[1 - count % 2 :: 2] + order[count % 2 :: 2]}
-    period -= positive(siemens_setting(attributes, "lDelayTimeInTR"), 1e-6) or 0
+    period -= positive(attributes.siemens_setting("lDelayTimeInTR"), 1e-6) or 0
     return (np.argsort(orders.get(int(mode, 0), order)) * period / count).tolist()

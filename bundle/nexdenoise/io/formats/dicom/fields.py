@@ -13,7 +13,6 @@ from nexdenoise.io.formats.dicom import epi, vendors
 from nexdenoise.io.formats.dicom.attributes import Attributes, as_list, header_reader
 from nexdenoise.io.formats.dicom.frames import Frame
 from nexdenoise.io.formats.dicom.parameters import is_epi
-from nexdenoise.io.formats.dicom.private import ge, siemens_setting
 
 _MAKERS = {"siemens": "Siemens", "philips": "Philips", "ge": "GE", "canon": "Canon", "uih": "UIH"}
 _TEXTS = ("Modality", "MRAcquisitionType", "SequenceName", "PulseSequenceName", "ReceiveCoilName")
@@ -42,7 +41,7 @@ def series_fields(
         }
         fields |= _acceleration(attributes) | _phase_encoding(attributes, first)
         if first.parameters.is_2d and is_epi(attributes):
-            own, other = (_slice_timing(read_header(one[0].path), one) for one in (frames, later or frames))
+            own, other = _slice_timing(frames), _slice_timing(later or frames)
             # Some multiband sequences time the slices of their first volume as if they had one band.
             fields["SliceTiming"] = own if own and max(own) < 1.1 * max(other or own) else other
     if len(set(times := [frame.parameters.inversion_time for frame in frames])) > 1:
@@ -51,16 +50,16 @@ def series_fields(
 
 
 def _acceleration(attributes: Attributes) -> dict[str, Any]:
-    shares, bands = as_list(ge(attributes, 0x00431083, "DS")), as_list(ge(attributes, 0x004310B6, "LO"))
+    shares, bands = as_list(attributes.ge(0x00431083, "DS")), as_list(attributes.ge(0x004310B6, "LO"))
     in_plane = (
         round(1 / float(shares[0]), 3)
         if shares and positive(shares[0])
-        else siemens_setting(attributes, "sPat.lAccelFactPE")
+        else attributes.siemens_setting("sPat.lAccelFactPE")
     )
     factors = {
         "ParallelReductionFactorInPlane": positive(in_plane),
         "MultibandAccelerationFactor": positive(
-            bands[0] if bands else siemens_setting(attributes, "sSliceAcceleration.lMultiBandFactor")
+            bands[0] if bands else attributes.siemens_setting("sSliceAcceleration.lMultiBandFactor")
         ),
     }
     return {name: factor for name, factor in factors.items() if factor and factor > 1}
@@ -80,14 +79,8 @@ def _phase_encoding(attributes: Attributes, frame: Frame) -> dict[str, Any]:
     return fields | (epi.readout(attributes, acquired, lines) if is_epi(attributes) else {})
 
 
-def _slice_timing(header: Dataset, frames: Sequence[Frame]) -> list[float] | None:
+def _slice_timing(frames: Sequence[Frame]) -> list[float] | None:
     """None where the headers give one time to all slices, or times that do not fit into a volume."""
-    attributes = Attributes(header, frames[0].index)
-    if "MOSAIC" in attributes.words("ImageType"):
-        tiles = sorted(frame.tile for frame in frames)
-        by_tile = epi.mosaic_times(attributes, len(frames))
-        times = np.array([by_tile[tiles.index(frame.tile)] for frame in frames] if by_tile else [0])
-    else:
-        times = np.array([frame.slice_time for frame in frames])
+    times = np.array([frame.slice_time for frame in frames])
     times -= times.min()
     return times.round(6).tolist() if 0 < times.max() < (frames[0].parameters.time_step or 0) else None

@@ -1,7 +1,7 @@
 """A DICOM file as a list of frames: one for a classic image, many for an enhanced image or a mosaic."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -20,8 +20,7 @@ from nexdenoise.io.formats.dicom.attributes import Attributes
 from nexdenoise.io.formats.dicom.diffusion import weighting
 from nexdenoise.io.formats.dicom.parameters import parameters, series_kind, slice_resolution
 from nexdenoise.io.formats.dicom.pixels import Pixels, locate_pixels
-from nexdenoise.io.formats.dicom.private import ge
-from nexdenoise.io.formats.dicom.tiles import Tile, grid_slices, grid_tiles, mosaic_tiles
+from nexdenoise.io.formats.dicom.tiles import grid_slices, split_tiles
 from nexdenoise.scan import Acquisition
 
 _UNSIGNED = "its diffusion directions come from b-matrices, so their signs are unknown. Tensor fits do not need them."
@@ -54,7 +53,6 @@ class Frame:
     orientation: np.ndarray  # (2, 3): along a row, then down a column
     spacing: np.ndarray  # between rows, then between columns
     slice_spacing: float | None
-    thickness: float | None
     slice_resolution: float | None  # the fraction of a 3D scan's slices that was acquired
     planned_slices: int | None
     vendor: str
@@ -125,7 +123,7 @@ def read_frames(path: Path, dataset: Dataset, file: BinaryIO, place: NexPlace | 
             others.append("a picture with no position, such as a saved screen")
             continue
         frame = _frame(attributes, series, pixels, index, next(iter(claims), Component.MAGNITUDE), place, position)
-        frames += _slices(frame, attributes, grid)
+        frames += split_tiles(frame, attributes, grid)
     return frames, others
 
 
@@ -151,7 +149,7 @@ def _frame(
     temporal = attributes.number("TemporalPositionIndex", "TemporalPositionIdentifier")
     diffusion, agent = weighting(attributes), _agent(attributes)
     kind = series_kind(attributes, diffusion, bool(agent))
-    echoes = ge(attributes, 0x001910A9, "DS") if kind is SeriesKind.FMRI else None
+    echoes = attributes.ge(0x001910A9, "DS") if kind is SeriesKind.FMRI else None
     return Frame(
         series=series,
         series_number=int(attributes.number("SeriesNumber") or 0),
@@ -163,7 +161,6 @@ def _frame(
         orientation=orientation,
         spacing=spacing,
         slice_spacing=abs(attributes.number("SpacingBetweenSlices") or 0) or None,
-        thickness=abs(attributes.number("SliceThickness") or 0) or None,
         slice_resolution=slice_resolution(attributes),
         planned_slices=vendors.planned_slices(attributes),
         vendor=attributes.vendor,
@@ -175,7 +172,7 @@ def _frame(
         kind=kind,
         is_mirrored=epi.is_stored_mirrored(attributes),
         repeat=((place and place.repeat) or 0, int(temporal or 0)),
-        acquisition=(int(attributes.number("AcquisitionNumber") or 0), _seconds(attributes)),
+        acquisition=(int(attributes.number("AcquisitionNumber") or 0), attributes.seconds()),
         slice_time=_slice_time(attributes),
         instance=int(attributes.dataset.get("InstanceNumber") or 0),
         uid=attributes.text("SOPInstanceUID"),
@@ -183,39 +180,16 @@ def _frame(
         is_noise="NOISE" in vendors.image_type(attributes),
         agent=agent,
         parameters=parameters(attributes, diffusion, kind),
-        is_ge_field_map=names_ge_field_map(ge(attributes, 0x0019109C, "LO"), ge(attributes, 0x0019109E, "LO")),
-        ge_echoes=(whole(echoes) or 1, whole(ge(attributes, 0x001910A2, "SL")) or 0),
+        is_ge_field_map=names_ge_field_map(attributes.ge(0x0019109C, "LO"), attributes.ge(0x0019109E, "LO")),
+        ge_echoes=(whole(echoes) or 1, whole(attributes.ge(0x001910A2, "SL")) or 0),
         remark=_UNSIGNED if diffusion.is_from_matrix else None,
     )
 
 
-def _seconds(attributes: Attributes) -> float:
-    date_time = attributes.text("FrameAcquisitionDateTime") or attributes.text("AcquisitionDateTime")
-    time = (date_time[8:] or attributes.text("AcquisitionTime")).replace(":", "").replace("-", "+").partition("+")[0]
-    return int(time[:2]) * 3600 + int(time[2:4]) * 60 + float(time[4:]) if time[:6].isdigit() and time[5:] else -1
-
-
 def _slice_time(attributes: Attributes) -> float:
     if attributes.vendor == "ge":  # it gives one acquisition time to a whole series
-        return positive(attributes.number("TriggerTime"), 1e-3) or positive(ge(attributes, 0x0021105E, "DS")) or 0.0
-    return _seconds(attributes)
-
-
-def _slices(frame: Frame, attributes: Attributes, grid: list[Attributes]) -> list[Frame]:
-    """The stored frame itself, or its tiles."""
-
-    def cut(tile: Tile, **own: Any) -> Frame:
-        return replace(frame, tile=tile.corner, shape=tile.shape, position=tile.position, planned_slices=None, **own)
-
-    if grid:
-        times = [_seconds(one) for one in grid]
-        acquisition = (frame.acquisition[0], min(times))
-        tiles = grid_tiles(frame.path, frame.shape, grid)
-        return [cut(tile, acquisition=acquisition, slice_time=time) for tile, time in zip(tiles, times, strict=True)]
-    if "MOSAIC" in attributes.words("ImageType"):
-        sheet, axes = Tile(frame.tile, frame.shape, frame.position), frame.orientation * frame.spacing[::-1, None]
-        return list(map(cut, mosaic_tiles(frame.path, attributes, sheet, axes, frame.slice_spacing or frame.thickness)))
-    return [frame]
+        return positive(attributes.number("TriggerTime"), 1e-3) or positive(attributes.ge(0x0021105E, "DS")) or 0.0
+    return attributes.seconds()
 
 
 def _agent(attributes: Attributes) -> dict[str, str]:

@@ -8,7 +8,6 @@ from nexdenoise.io.base.series_kinds import SeriesKind, first_kind, marked_kind
 from nexdenoise.io.formats.dicom import vendors
 from nexdenoise.io.formats.dicom.attributes import Attributes, as_list
 from nexdenoise.io.formats.dicom.diffusion import Weighting
-from nexdenoise.io.formats.dicom.private import ge, philips, siemens, siemens_setting
 from nexdenoise.scan import Acquisition
 
 _SIEMENS_FRACTIONS = {1: 4 / 8, 2: 5 / 8, 4: 6 / 8, 8: 7 / 8, 16: 1.0}
@@ -19,11 +18,11 @@ def series_kind(attributes: Attributes, weighting: Weighting, has_agent: bool) -
     names = [
         *vendors.image_type(attributes),
         *map(attributes.text, ("SeriesDescription", "SequenceName", "PulseSequenceName", "AcquisitionContrast")),
-        siemens_setting(attributes, "tSequenceFileName"),
-        philips(attributes, 0x20011020, "LO"),
-        ge(attributes, 0x0019109C, "LO"),
+        attributes.siemens_setting("tSequenceFileName"),
+        attributes.philips(0x20011020, "LO"),
+        attributes.ge(0x0019109C, "LO"),
     ]
-    phases = attributes.number("CardiacNumberOfImages") or philips(attributes, 0x20011017, "SL") or 0
+    phases = attributes.number("CardiacNumberOfImages") or attributes.philips(0x20011017, "SL") or 0
     is_labelled = vendors.labelling(attributes) or attributes.text("ArterialSpinLabelingContrast")
     return first_kind([
         SeriesKind.DIFFUSION if weighting.b_value else None,
@@ -45,7 +44,7 @@ def parameters(attributes: Attributes, weighting: Weighting, kind: SeriesKind | 
         inversion_time=positive(attributes.number("InversionTimes", "InversionTime"), 1e-3),
         b_value=weighting.b_value,
         diffusion_direction=unit_vector(LPS_TO_RAS[:3, :3] @ weighting.direction) if weighting.direction else None,
-        time_step=step and step + (positive(ge(attributes, 0x0043107C, "FL")) or 0),
+        time_step=step and step + (positive(attributes.ge(0x0043107C, "FL")) or 0),
         acquired_matrix=(*_in_plane_matrix(attributes), partitions),
         is_2d=is_sliced,
         slice_thickness=positive(attributes.number("SliceThickness")),
@@ -56,12 +55,12 @@ def parameters(attributes: Attributes, weighting: Weighting, kind: SeriesKind | 
 
 
 def is_epi(attributes: Attributes) -> bool:
-    return "EP" in vendors.scanning_sequence(attributes) or int(philips(attributes, 0x20011013, "SL") or 0) > 1
+    return "EP" in vendors.scanning_sequence(attributes) or int(attributes.philips(0x20011013, "SL") or 0) > 1
 
 
 def slice_resolution(attributes: Attributes) -> float | None:
     """The fraction of a Siemens 3D scan's slices that was acquired."""
-    return positive(siemens(attributes, 0x00191017, "DS") or siemens_setting(attributes, "sKSpace.dSliceResolution"))
+    return positive(attributes.siemens(0x00191017, "DS") or attributes.siemens_setting("sKSpace.dSliceResolution"))
 
 
 def _in_plane_matrix(attributes: Attributes) -> tuple[int | None, int | None]:
@@ -77,8 +76,8 @@ def _in_plane_matrix(attributes: Attributes) -> tuple[int | None, int | None]:
 def _partial_fourier(attributes: Attributes, is_sliced: bool | None) -> float | None:
     """The fraction of k-space that was acquired. Only Siemens states it; others say at most that it is all."""
     axes = ("Phase", "Slice") if is_sliced is False else ("Phase",)
-    codes = (siemens_setting(attributes, f"sKSpace.uc{axis}PartialFourier") for axis in axes)
+    codes = (attributes.siemens_setting(f"sKSpace.uc{axis}PartialFourier") for axis in axes)
     shares = [_SIEMENS_FRACTIONS.get(int(code, 0), 0) if code else 0 for code in codes]
     if all(shares):
         return math.prod(shares)
-    return 1.0 if attributes.text("PartialFourier") == "NO" or philips(attributes, 0x20011019, "CS") == "N" else None
+    return 1.0 if attributes.text("PartialFourier") == "NO" or attributes.philips(0x20011019, "CS") == "N" else None

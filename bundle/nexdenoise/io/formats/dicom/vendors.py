@@ -8,10 +8,9 @@ from nexdenoise.io.base.acquisition import rounded
 from nexdenoise.io.base.format import PROGRAM
 from nexdenoise.io.base.parts import COMPONENT_LETTERS, Component
 from nexdenoise.io.base.phase import is_one_turn, units_named
-from nexdenoise.io.base.vendor_words import STORAGE_WORD, map_kind, map_with_units, spin_lock_time
+from nexdenoise.io.base.vendor_words import STORAGE_WORD, map_kind, map_with_scale, map_with_units, spin_lock_time
 from nexdenoise.io.formats.dicom.attributes import Attributes, as_list
 from nexdenoise.io.formats.dicom.diffusion import Weighting
-from nexdenoise.io.formats.dicom.private import ge, philips, siemens, siemens_setting
 
 _GE_COMPONENTS = {0: Component.MAGNITUDE, 1: Component.PHASE, 2: Component.REAL, 3: Component.IMAGINARY}
 _PHILIPS_MAGNITUDES = {"W", "F", "IP", "OP", "SW_M"}  # Dixon and susceptibility-weighted images
@@ -35,7 +34,7 @@ def image_type(attributes: Attributes) -> tuple[str, ...]:
     """
     own, frame = attributes.words("ImageType"), attributes.words("FrameType")
     is_summary = attributes.element("ImageType") is attributes.dataset.get(0x00080008)
-    of_siemens = (str(word).strip().upper() for word in as_list(siemens(attributes, 0x00211175, "CS"))[2:])
+    of_siemens = (str(word).strip().upper() for word in as_list(attributes.siemens(0x00211175, "CS"))[2:])
     return *(frame if frame and is_summary else own + frame[2:]), *of_siemens
 
 
@@ -47,7 +46,7 @@ def components(attributes: Attributes) -> set[Component]:
     philips_type = _philips_type(attributes)
     if philips_type in _PHILIPS_MAGNITUDES:
         return {Component.MAGNITUDE}
-    coded = _PHILIPS_COMPONENTS.get(philips_type) or _GE_COMPONENTS.get(ge(attributes, 0x0043102F, "SS"))
+    coded = _PHILIPS_COMPONENTS.get(philips_type) or _GE_COMPONENTS.get(attributes.ge(0x0043102F, "SS"))
     if coded and coded is not Component.MAGNITUDE:
         return {coded}
     words = (*image_type(attributes)[2:], *attributes.words("ComplexImageComponent"))
@@ -66,16 +65,13 @@ def not_acquired(attributes: Attributes, is_phase: bool) -> str | None:
         return "a calculated map"
     if not is_phase:
         return None
-    velocities = [*as_list(philips(attributes, 0x2001101A, "FL")), ge(attributes, 0x001910CC, "SS")]
+    velocities = [*as_list(attributes.philips(0x2001101A, "FL")), attributes.ge(0x001910CC, "SS")]
     if any(velocities) or attributes.text("PhaseContrast") == "YES":
         return "a velocity map"
-    if "gre_field_mapping" in siemens_setting(attributes, "tSequenceFileName"):
+    if "gre_field_mapping" in attributes.siemens_setting("tSequenceFileName"):
         return "a phase difference between echoes"
     scale = scaling(attributes, is_phase)
-    is_philips = scale.is_philips_precise or attributes.vendor == "philips"
-    if is_philips and scale.intercept and not is_one_turn(scale.intercept, -scale.intercept):
-        return f"a velocity or field map, scaled to ±{-scale.intercept:.4g} and not ±π"
-    return None
+    return map_with_scale(scale.intercept) if scale.is_philips_precise or attributes.vendor == "philips" else None
 
 
 def displayed_scale(attributes: Attributes) -> tuple[float, float]:
@@ -89,8 +85,8 @@ def scaling(attributes: Attributes, is_phase: bool) -> Scaling:
     for mapping in attributes.dataset.get("RealWorldValueMappingSequence") or []:
         if mapping.get("LUTLabel") == PROGRAM:  # our result of a Philips source
             return Scaling(mapping.RealWorldValueSlope, mapping.RealWorldValueIntercept, True)
-    if scale_slope := philips(attributes, 0x2005100E, "FL"):
-        zero = philips(attributes, 0x2005100D, "FL")
+    if scale_slope := attributes.philips(0x2005100E, "FL"):
+        zero = attributes.philips(0x2005100D, "FL")
         zero = -intercept / slope if zero is None else zero
         units = "radians" if is_phase else None
         return Scaling(1 / float(scale_slope), -float(zero) / float(scale_slope), True, units)
@@ -116,7 +112,7 @@ def contrast(attributes: Attributes, weighting: Weighting) -> dict[str, Any]:
         "flip angle": attributes.number("FlipAngle"),
         "b-value": weighting.b_value,
         "diffusion direction": weighting.stated and tuple(round(value, 3) + 0 for value in weighting.stated),
-        "cardiac phase": philips(attributes, 0x20011008, "IS"),
+        "cardiac phase": attributes.philips(0x20011008, "IS"),
         "labelling": labelling(attributes),
         "sequence": attributes.text("SequenceName") or None,
     }
@@ -131,7 +127,7 @@ def type_words(attributes: Attributes) -> tuple[str, ...]:
 
 def labelling(attributes: Attributes) -> str | None:
     """label, control or m0scan, for an ASL frame."""
-    word = attributes.text("ASLContext") or str(philips(attributes, 0x20051429, "CS") or "")
+    word = attributes.text("ASLContext") or str(attributes.philips(0x20051429, "CS") or "")
     return {"L": "label", "C": "control", "M": "m0scan"}.get(word[:1].upper())
 
 
@@ -149,17 +145,17 @@ def planned_slices(attributes: Attributes) -> int | None:
     """The scanner's count of slices, without which a missing first or last slice cannot be noticed."""
     if "ORIGINAL" not in image_type(attributes):
         return None
-    if count := philips(attributes, 0x20011018, "SL"):
+    if count := attributes.philips(0x20011018, "SL"):
         return int(count)
-    if count := ge(attributes, 0x0021104F, "SS"):
+    if count := attributes.ge(0x0021104F, "SS"):
         # A 3D scan counts the slices that it discards at the slab's ends as well.
         is_2d = attributes.text("MRAcquisitionType") == "2D"
         return int(count) if is_2d or count == attributes.number("ImagesInAcquisition") else None
-    groups, per_slab = (siemens_setting(attributes, name) for name in ("sSliceArray.lSize", "sKSpace.lImagesPerSlab"))
+    groups, per_slab = (attributes.siemens_setting(name) for name in ("sSliceArray.lSize", "sKSpace.lImagesPerSlab"))
     if groups.isdigit() and attributes.text("MRAcquisitionType") == "2D":
         return int(groups)
     return int(per_slab) if groups == "1" and per_slab.isdigit() else None
 
 
 def _philips_type(attributes: Attributes) -> str:
-    return str(philips(attributes, 0x20051011, "CS") or "").strip().upper()
+    return str(attributes.philips(0x20051011, "CS") or "").strip().upper()

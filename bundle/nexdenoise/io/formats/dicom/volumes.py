@@ -102,7 +102,7 @@ def _part(frames: Sequence[Frame], volume_count: int) -> Part:
     grid, parameters = _grid(frames), first.parameters
     if parameters.is_2d is False:
         x, y, z = parameters.acquired_matrix
-        z = partition_count(len(frames), grid.spacing[2], first.thickness, first.slice_resolution) or z
+        z = partition_count(len(frames), grid.spacing[2], first.parameters.slice_thickness, first.slice_resolution) or z
         parameters = replace(parameters, acquired_matrix=(x, y, z))
     return Part(
         first.component,
@@ -113,7 +113,9 @@ def _part(frames: Sequence[Frame], volume_count: int) -> Part:
         DICOM.name,
         frames,
         patient=first.series.patient,
-        contrast=shared_settings([frame.contrast for frame in frames]) | _value_scale(first),
+        # Philips's two scales differ by orders of magnitude, so parts and repeats must all be on the same one.
+        contrast=shared_settings([frame.contrast for frame in frames])
+        | {"scaling tags": "kept" if first.scaling.is_philips_precise else "absent"},
         repeat_number=first.repeat[0] or first.repeat[1] or (first.acquisition[0] if volume_count > 1 else None),
         stated_units=first.scaling.phase_units,
         usual_units=USUAL_PHASE_UNITS.get(first.vendor, ()),
@@ -124,11 +126,6 @@ def _part(frames: Sequence[Frame], volume_count: int) -> Part:
         agent=first.agent,
         acquisitions=(parameters,),
     )
-
-
-def _value_scale(frame: Frame) -> dict[str, str]:
-    """Philips's two scales differ by orders of magnitude, so parts and repeats must all be on the same one."""
-    return {"scaling tags": "kept" if frame.scaling.is_philips_precise else "absent"}
 
 
 def _grid(frames: Sequence[Frame]) -> Grid:
@@ -149,13 +146,13 @@ def _grid(frames: Sequence[Frame]) -> Grid:
 def _slice_step(frames: Sequence[Frame]) -> np.ndarray:
     first = frames[0]
     if len(frames) == 1:
-        return np.cross(*first.orientation) * (first.slice_spacing or first.thickness or 1)
+        return np.cross(*first.orientation) * (first.slice_spacing or first.parameters.slice_thickness or 1)
     positions = np.array([frame.position for frame in frames])
     step = (positions[-1] - positions[0]) / (len(frames) - 1)
     length = float(np.linalg.norm(step))
     stray = np.linalg.norm(positions - np.linspace(positions[0], positions[-1], len(frames)), axis=1).max()
     # Every other slice missing leaves even gaps, which only the stated spacing shows up.
-    too_far = first.slice_spacing and length > 1.5 * max(first.slice_spacing, first.thickness or 0)
+    too_far = first.slice_spacing and length > 1.5 * max(first.slice_spacing, first.parameters.slice_thickness or 0)
     if too_far or stray > max(0.1 * min(length, *first.spacing), 0.06):
         gaps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
         raise Refusal(

@@ -10,7 +10,7 @@ import ismrmrd
 import numpy as np
 
 from nexdenoise.io.base.format import Inventory
-from nexdenoise.io.base.guards import check_stored_size, damaged, reading
+from nexdenoise.io.base.guards import damaged, reading
 from nexdenoise.io.base.parts import Component, Part
 from nexdenoise.io.formats.mrd.header import Header
 from nexdenoise.io.formats.mrd.layout import KIND, arrange, unsupported
@@ -52,7 +52,6 @@ def _part(
 ) -> Part:
     if data.shape[1] > 1:
         raise unsupported(path, "its images are of separate coils")
-    check_stored_size(path, data.nbytes, compressed=data.compression is not None)
     heads, matrix = heads[records], np.array(data.shape[:1:-1])
     layout = arrange(path, header, heads, heads, matrix, heads["field_of_view"][0] / matrix)
     slabs = layout.slab.max() + 1
