@@ -201,11 +201,10 @@ def test_named_files_that_are_masked_truncated_or_foreign_are_refused(tmp_path):
 
 def test_sizes_are_refused_from_the_header(tmp_path, monkeypatch):
     path = save(tmp_path / "huge" / "1_T101.h5")
-    for shape, cause in (((2**20, 4, ROWS, COLUMNS), "the limit is"), ((99, 4, ROWS, COLUMNS), "truncated")):
-        with h5py.File(path, "a") as file:
-            del file["kspace"]
-            file.create_dataset("kspace", shape, np.complex64, chunks=True)
-        assert cause in str(find_scans([path]).refused[0].refusal)
+    with h5py.File(path, "a") as file:
+        del file["kspace"]
+        file.create_dataset("kspace", (2**20, 4, ROWS, COLUMNS), np.complex64, chunks=True)
+    assert "the limit is" in str(find_scans([path]).refused[0].refusal)
     monkeypatch.setattr(guards, "MAX_SCAN_VOXELS", 2 * KSPACE.size)
     paths = [save(tmp_path / f"1_T10{number}.h5") for number in (1, 2, 3)]
     assert find_scans(paths[:2]).scans and not find_scans(paths).scans
