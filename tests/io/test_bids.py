@@ -335,3 +335,11 @@ def test_a_flip_angle_map_is_copied_and_its_anatomical_image_denoised(tmp_path):
         save_nifti(root / f"sub-1/fmap/sub-1_acq-{name}_TB1TFL.nii", levels())
     assert len(denoise_files([root], out, Average()).results) == 1
     assert images(out / "sub-1/fmap") == ["sub-1_acq-anat_desc-denoised_TB1TFL", "sub-1_acq-famp_TB1TFL"]
+
+
+def test_field_maps_follow_magnitudes_that_are_denoised_together(tmp_path):
+    root, out = new_dataset(tmp_path / "in"), tmp_path / "out"
+    for name in ("run-1_magnitude1", "run-1_phasediff", "run-2_magnitude1", "run-2_phasediff"):
+        save_nifti(root / f"sub-1/fmap/sub-1_{name}.nii", levels())
+    assert len(denoise_files([root], out, Average(series=True)).results) == 1
+    assert len(list(out.rglob("*phasediff.nii.gz"))) == 2

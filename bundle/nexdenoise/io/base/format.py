@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.parts import Candidate, Part
+from nexdenoise.io.base.parts import Candidate, Component, Part
 from nexdenoise.options import Options
 from nexdenoise.scan import Scan
 
@@ -82,6 +82,14 @@ class Format:
     holds_complex: bool = False
 
 
+class NexPlace(NamedTuple):
+    """The scan, repeat and component that folders such as NEX1/R give a file."""
+
+    root: Path
+    repeat: int | None  # None beside the NEX folders
+    component: Component
+
+
 @dataclass(frozen=True)
 class InputFile:
     """An image file among the inputs."""
@@ -92,6 +100,7 @@ class InputFile:
     folders: tuple[str, ...]  # from the input folder down to the file
     named: bool  # given itself, not found in a folder
     is_noise: bool = False  # the user says that it is a noise scan
+    place: NexPlace | None = None
 
 
 def beside(path: Path, stem: str, suffix: str) -> Path:

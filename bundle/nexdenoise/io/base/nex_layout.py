@@ -1,31 +1,29 @@
 """The folder layout of the published method: NEX1/R, NEX1/I, NEX2/R, …, with their average in R, I and M."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from nexdenoise.io.base.format import InputFile
+from nexdenoise.io.base.format import InputFile, Inventory, NexPlace
 from nexdenoise.io.base.parts import COMPONENT_LETTERS, Component
 
-AVERAGE = "the average of the NEX folders beside it"
 _PARTS = COMPONENT_LETTERS | {"REAL": Component.REAL, "IMAG": Component.IMAGINARY, "IMAGINARY": Component.IMAGINARY}
 
 
-class NexPlace(NamedTuple):
-    """The scan, repeat and component that a file's folders give it."""
-
-    root: Path
-    repeat: int | None  # None beside the NEX folders
-    component: Component
-
-
-def nex_places(files: Iterable[InputFile]) -> dict[Path, NexPlace]:
-    """The places of those files that lie in such a layout."""
-    possible = {file.path: list(_places(file.path.absolute(), file.stem)) for file in files}
+def with_nex_places(files: Sequence[InputFile], inventory: Inventory) -> list[InputFile]:
+    """The files, with their places if they lie in such a layout. The average is passed over."""
+    eligible = (file for file in files if file.format.is_series or (file.format.read_header and not file.named))
+    possible = {file: list(_places(file.path.absolute(), file.stem)) for file in eligible}
     roots = {place.root for places in possible.values() for place in places if place.repeat is not None}
-    found = {path: [place for place in places if place.root in roots] for path, places in possible.items()}
-    return {path: places[0] for path, places in found.items() if places}
+    placed = []
+    for file in files:
+        place = next((place for place in possible.get(file, ()) if place.root in roots), None)
+        if place and place.repeat is None:
+            inventory.pass_over(file.path, "the average of the NEX folders beside it")
+        else:
+            placed.append(replace(file, place=place))
+    return placed
 
 
 def _places(path: Path, stem: str) -> Iterator[NexPlace]:

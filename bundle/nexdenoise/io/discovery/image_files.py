@@ -1,6 +1,5 @@
 """Group NIfTI, NRRD and MetaImage files into scans, by their names and sidecars."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,6 @@ from nexdenoise.io.base.acquisition import agent_difference, contrast_difference
 from nexdenoise.io.base.bids import root_of
 from nexdenoise.io.base.format import InputFile, Inventory
 from nexdenoise.io.base.labels import LABELS, holds_labels
-from nexdenoise.io.base.nex_layout import AVERAGE, NexPlace, nex_places
 from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, opaque_key
 from nexdenoise.io.base.vendor_words import names_ge_field_map, vendor_of
 from nexdenoise.io.discovery.image_names import COMPONENT_WORDS, ImageName, family_name, parse_name
@@ -36,32 +34,26 @@ def find_image_scans(files: Sequence[InputFile], options: Options, inventory: In
     """Add the files' scans to `inventory`. Named files are one scan or its echoes; others go by names and sidecars."""
     # A noise scan is no repeat of the files that are named with it.
     files = [replace(file, named=False) if parse_name(file.stem).is_noise else file for file in files]
-    places = nex_places(file for file in files if not file.named)
     names = _names(files)
     named = {names[file].scan for file in files if file.named}
     is_joined = options.phase or options.imaginary or options.each or options.as_repeats
     are_echoes = len({family_name(scan) for scan in named}) == 1 and not is_joined
-    groups: dict[object, list[InputFile]] = defaultdict(list)
-    for file in files:
-        place = places.get(file.path)
-        if place and place.repeat is None:
-            inventory.pass_over(file.path, AVERAGE)
-        elif file.named:
-            groups["named", names[file].scan if are_echoes else ""].append(file)
-        elif place:
-            groups[place.root].append(file)
-        else:
-            name = names[file]
-            groups[file.path.parent, name.image if name.is_noise else name.scan, name.is_noise].append(file)
+
+    def key(file: InputFile) -> object:
+        name = names[file]
+        if file.named:
+            return name.scan if are_echoes else ""
+        in_folder = file.path.parent, name.image if name.is_noise else name.scan, name.is_noise
+        return file.place.root if file.place else in_folder
+
     scans: list[list[_Image]] = []
-    for group in (twin for alike in groups.values() for twin in _split_twins(alike, places)):
+    for group in (twin for alike in grouped(files, key).values() for twin in _split_twins(alike)):
         with inventory.trying(group[0].path):
-            read = (_read(file, names[file], places.get(file.path), options, inventory) for file in group)
-            if images := [image for of_file in read for image in of_file]:
-                scans += [images] if group[0].named or group[0].path in places else _split_runs(images, options)
+            if images := [image for file in group for image in _read(file, names[file], options, inventory)]:
+                scans += [images] if group[0].named or group[0].place else _split_runs(images, options)
     for images in _join_series(scans):
         with inventory.trying(images[0].file.path):
-            inventory.candidates.append(_candidate(images, places.get(images[0].file.path)))
+            inventory.candidates.append(_candidate(images))
 
 
 def _names(files: Sequence[InputFile]) -> dict[InputFile, ImageName]:
@@ -72,17 +64,15 @@ def _names(files: Sequence[InputFile]) -> dict[InputFile, ImageName]:
     return names
 
 
-def _split_twins(group: list[InputFile], places: dict[Path, NexPlace]) -> list[list[InputFile]]:
+def _split_twins(group: list[InputFile]) -> list[list[InputFile]]:
     """Files of one name in a folder, such as a.nii and a.nii.gz, are separate scans."""
-    if group[0].named or group[0].path in places or len({file.stem for file in group}) == len(group):
+    if group[0].named or group[0].place or len({file.stem for file in group}) == len(group):
         return [group]
     return list(grouped(group, lambda file: image_suffix(file.path)).values())
 
 
-def _read(
-    file: InputFile, name: ImageName, place: NexPlace | None, options: Options, inventory: Inventory
-) -> list[_Image]:
-    path = file.path
+def _read(file: InputFile, name: ImageName, options: Options, inventory: Inventory) -> list[_Image]:
+    path, place = file.path, file.place
     assert file.format.read_header
     # This comes before its header, which may be refused.
     if name.derived and not (file.named or file.is_noise or read_record(path)):
@@ -213,11 +203,11 @@ def _is_later_series(phase: _Image, magnitude: _Image) -> bool:
     return is_alike and is_next and acquisition(phase) == acquisition(magnitude)
 
 
-def _candidate(images: list[_Image], place: NexPlace | None) -> Candidate:
+def _candidate(images: list[_Image]) -> Candidate:
     images = _in_repeat_order(images)
     first = images[0]
     folders = first.file.folders
-    if place:
+    if place := first.file.place:
         depth = len(first.file.path.absolute().parent.relative_to(place.root).parts)
         *above, stem = folders[: max(0, len(folders) - depth)] or (place.root.resolve().name,)
         folders = (*above, stem)

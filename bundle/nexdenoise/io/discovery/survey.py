@@ -11,6 +11,7 @@ from pathlib import Path
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.bids import absolute
 from nexdenoise.io.base.format import InputFile, Inventory, PassedOver, Refused
+from nexdenoise.io.base.nex_layout import with_nex_places
 from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, natural_key, opaque_key
 from nexdenoise.io.base.phase import PHASE_UNITS
 from nexdenoise.io.discovery.datasets import with_bids_places
@@ -200,6 +201,7 @@ def _entry_points(paths: Sequence[Path]) -> tuple[Path, ...]:
 
 
 def _read_headers(files: list[InputFile], options: Options, inventory: Inventory) -> None:
+    files = with_nex_places(files, inventory)
     images = [file for file in files if file.format.read_header]
     if given := options.phase or options.imaginary:
         known = {file.path for file in images if file.named} | {path for path, _ in inventory.refused}

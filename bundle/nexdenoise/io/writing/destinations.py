@@ -131,7 +131,8 @@ class Destinations(Output):
         """Once a result is there, make its folder a BIDS derivative if it is to be one, and copy its field maps."""
         if place := self.bids_place(scan):
             describe_dataset(self.output, place.root, get_provenance()["version"], (one.output for one in others))
-            copy_field_maps(scan, self.output, self.overwrite)
+            for result in scan.results:
+                copy_field_maps(result, self.output, self.overwrite)
 
     def check_free(self, path: Path, scan: FoundScan) -> None:
         _, *sidecars = self.files_of(path, scan)
@@ -158,7 +159,7 @@ class Destinations(Output):
     def remarks(self, scan: FoundScan) -> list[str]:
         """What users must be told about a new result's files."""
         remarks = [part.remark for part in scan.first if part.remark]
-        if FORMATS[scan.format].is_series and _needs_sidecar(scan) and not self.is_one_file and not self.format:
+        if _needs_sidecar(scan) and not self.is_one_file and not self.format:
             remarks.append(
                 "written as NIfTI, as derived DICOM cannot hold all that the analysis of such a series needs. "
                 "Give --format dicom for DICOM."
@@ -181,9 +182,7 @@ class Destinations(Output):
 
     def _suffix(self, scan: FoundScan) -> str:
         own = FORMATS[scan.format]
-        is_able = (
-            own.write and (own.holds_complex or not self.is_complex) and not (own.is_series and _needs_sidecar(scan))
-        )
+        is_able = own.write and (own.holds_complex or not self.is_complex) and not _needs_sidecar(scan)
         format = FORMATS[self.format] if self.format else own if is_able else DEFAULT_FORMAT
         if format.is_series and format is not own:
             raise Refusal(
@@ -195,7 +194,7 @@ class Destinations(Output):
 
 def _needs_sidecar(scan: FoundScan) -> bool:
     """Whether its analysis needs the vendor's private headers, which a derived DICOM series cannot keep."""
-    return scan.kind in EPI_KINDS
+    return FORMATS[scan.format].is_series and scan.kind in EPI_KINDS
 
 
 def check_apart(targets: Sequence[Target]) -> None:

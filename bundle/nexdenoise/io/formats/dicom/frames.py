@@ -10,8 +10,8 @@ from pydicom import Dataset
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import AGENT_KEYS, contrast_agent, positive, whole
+from nexdenoise.io.base.format import NexPlace
 from nexdenoise.io.base.guards import check_size, damaged
-from nexdenoise.io.base.nex_layout import NexPlace
 from nexdenoise.io.base.parts import Component, opaque_key
 from nexdenoise.io.base.series_kinds import SeriesKind
 from nexdenoise.io.base.vendor_words import names_ge_field_map, names_uniform_image

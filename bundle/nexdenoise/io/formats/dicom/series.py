@@ -9,10 +9,9 @@ import pydicom
 from pydicom.uid import UID
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.format import PROGRAM, InputFile, Inventory, Refused
+from nexdenoise.io.base.format import PROGRAM, InputFile, Inventory, NexPlace, Refused
 from nexdenoise.io.base.guards import damaged, reading
 from nexdenoise.io.base.labels import LABELS, holds_labels
-from nexdenoise.io.base.nex_layout import AVERAGE, NexPlace, nex_places
 from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, opaque_key
 from nexdenoise.io.base.series_kinds import first_kind
 from nexdenoise.io.formats.dicom.attributes import as_list
@@ -38,6 +37,7 @@ _SERIES_UID_TAG = 0x0020000E
 _OTHER_IMAGES = ("CT Image", "Positron Emission", "PET Image", "Ultrasound", "X-Ray", "Radiography", "Nuclear Medicine")
 
 _Order = tuple[object, ...]
+_Why = tuple[DicomSeries | None, str]  # a series, and why some of its files are left out
 
 
 @dataclass
@@ -45,23 +45,17 @@ class _Pool:
     """The frames of all files, by series; or by root folder, for the NEX layout."""
 
     frames: dict[DicomSeries | Path, list[Frame]] = field(default_factory=lambda: defaultdict(list))
-    maps: dict[tuple[DicomSeries | None, str], list[Path]] = field(default_factory=lambda: defaultdict(list))
     broken: dict[DicomSeries | Path, Refused] = field(default_factory=dict)  # by file, where the series is unknown
-    others: dict[tuple[DicomSeries | None, str], list[Path]] = field(
-        default_factory=lambda: defaultdict(list)
-    )  # no images
+    maps: dict[_Why, list[Path]] = field(default_factory=lambda: defaultdict(list))
+    others: dict[_Why, list[Path]] = field(default_factory=lambda: defaultdict(list))  # files that are no MR images
 
 
 def find_dicom_scans(files: Sequence[InputFile], options: Options, inventory: Inventory) -> None:
     """Add the files' scans to `inventory`."""
-    places = nex_places(files)
+    places = {file.path: file.place for file in files if file.place}
     pool = _Pool()
     for file in files:
-        place = places.get(file.path)
-        if place and place.repeat is None:
-            inventory.pass_over(file.path, AVERAGE)
-        else:
-            _add_file(file, place, pool, inventory)
+        _add_file(file, pool, inventory)
     for (_, kind), paths in pool.maps.items():
         inventory.leave_unused(paths[0], f"{kind}, {len(paths)} slice(s)")
     for (series, reason), paths in pool.others.items():
@@ -87,8 +81,8 @@ def find_dicom_scans(files: Sequence[InputFile], options: Options, inventory: In
                     inventory.candidates.append(candidate)
 
 
-def _add_file(source: InputFile, place: NexPlace | None, pool: _Pool, inventory: Inventory) -> None:
-    path = source.path
+def _add_file(source: InputFile, pool: _Pool, inventory: Inventory) -> None:
+    path, place = source.path, source.place
     key: DicomSeries | Path = place.root if place else path
     try:
         with reading(path, "DICOM"), path.open("rb") as file:
