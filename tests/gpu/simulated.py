@@ -13,6 +13,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from nexdenoise.physics.filters import MATRIX_FORMS
+
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 _TAKE_ANY_DEVICES = {"copy_", "expand_as", "view_as", "reshape_as", "_has_compatible_shallow_copy_type", "__set__"}
 # Most other functions take a CPU tensor of no dimensions as a number.
@@ -135,9 +137,9 @@ class SimulatedGpu(TorchFunctionMode):
 
 
 @contextmanager
-def simulated_gpu():
+def simulated_gpu(kind=SimulatedGpu):
     """Within this, and in this thread, torch has a CUDA device."""
-    gpu = SimulatedGpu()
+    gpu = kind()
     driver = {
         "is_available": lambda: True,
         "device_count": lambda: len(gpu.majors),
@@ -156,4 +158,5 @@ def simulated_gpu():
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, **driver))
         stack.callback(_GPU_STORAGES.clear)
+        stack.callback(MATRIX_FORMS.clear)  # they are on this device
         yield stack.enter_context(gpu)

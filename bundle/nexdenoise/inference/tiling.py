@@ -127,10 +127,7 @@ class HaloInferer(SlidingWindowInferer):
     def _slide(
         self, inputs: Tensor, network: Any, plan: Sequence[Split], device: torch.device, on_window: OnProgress | None
     ) -> Tensor:
-        windows, calls = copy.copy(self), itertools.count(1)  # threads may share this inferer
-        windows.roi_size, windows.overlap = [split.length for split in plan], [split.overlap for split in plan]
-        x, y, z = (split.weights().to(device) for split in plan)
-        windows.roi_weight_map, windows.sw_device = x[:, None, None] * y[:, None] * z, device
+        calls = itertools.count(1)
 
         def predict(batch: Tensor) -> Tensor:
             output = self.forward(batch, network)
@@ -138,6 +135,12 @@ class HaloInferer(SlidingWindowInferer):
                 on_window(next(calls), math.ceil(len(inputs) * _windows(plan) / self.sw_batch_size))
             return output
 
+        if _windows(plan) == 1 and len(inputs) <= self.sw_batch_size:
+            return predict(inputs.to(device)).to(self.device or inputs.device)
+        windows = copy.copy(self)  # threads may share this inferer
+        windows.roi_size, windows.overlap = [split.length for split in plan], [split.overlap for split in plan]
+        x, y, z = (split.weights().to(device) for split in plan)
+        windows.roi_weight_map, windows.sw_device = x[:, None, None] * y[:, None] * z, device
         output = SlidingWindowInferer.__call__(windows, inputs, predict)
         assert isinstance(output, Tensor)
         return output

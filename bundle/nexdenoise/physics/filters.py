@@ -7,24 +7,29 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.weak import WeakIdKeyDictionary
 
-Widths = tuple[float, float, float]
+Widths = tuple[float, float, float]  # the σ of a Gaussian along each axis, in voxels
 _BAND_ROWS = 32
 _SHORTEST_ROW, _MOST_TAPS = 32, 25  # where sums of rows beat a dense product, as measured
 _SLAB_VALUES = 2**21
+# For as long as a matrix lives, its forms for other devices and types. Copying them each time would stall a GPU.
+MATRIX_FORMS = WeakIdKeyDictionary()
 
 
 def apply_separable(volume: Tensor, matrices: Sequence[Tensor | None], reach: int | None = None) -> Tensor:
-    """Multiply each of the last three axes by its (out, in) matrix; None leaves an axis alone.
+    """Multiply each of the last three axes of a real or complex `volume` by a matrix.
 
-    `reach` promises square matrices that are zero further than that from the diagonal, which keeps the cost per
-    voxel the same for volumes of any size, and saves a copy of large ones.
+    Args:
+        volume: (…, x, y, z).
+        matrices: (out, in) for each axis, or None to leave it alone.
+        reach: promises square matrices that are zero further than this from the diagonal. On a CPU, that keeps the
+            cost per voxel the same for volumes of any size, and saves a copy of large ones.
     """
-    parts = 2 if volume.is_complex() else 1
-    x, y, z = matrices
+    parts, reach = 2 if volume.is_complex() else 1, reach if volume.is_cpu else None
     if volume.is_complex():  # as real numbers, interleaved along the last axis
         volume = torch.view_as_real(volume.resolve_conj()).flatten(-2)
-        z = None if z is None else torch.kron(z.contiguous(), torch.eye(2))
+    x, y, z = (_form_for(volume, matrix, own) for matrix, own in zip(matrices, (1, 1, parts), strict=True))
 
     def within_planes(planes: Tensor) -> Tensor:
         return _apply_along(_apply_along(planes, y, -2, reach), z, -1, reach and reach * parts)
@@ -40,11 +45,20 @@ def apply_separable(volume: Tensor, matrices: Sequence[Tensor | None], reach: in
     return torch.view_as_complex(volume.unflatten(-1, (-1, 2)).contiguous()) if parts == 2 else volume
 
 
+def _form_for(volume: Tensor, matrix: Tensor | None, parts: int) -> Tensor | None:
+    """The matrix with the volume's device and type, for so many interleaved `parts`."""
+    if matrix is None or (form := (volume.device, volume.dtype, parts)) == (matrix.device, matrix.dtype, 1):
+        return matrix
+    forms = MATRIX_FORMS.setdefault(matrix, {})
+    if form not in forms:
+        forms[form] = torch.kron(matrix.contiguous(), torch.eye(parts).to(matrix)).to(volume)
+    return forms[form]
+
+
 def _apply_along(volume: Tensor, matrix: Tensor | None, axis: int, reach: int | None) -> Tensor:
     if matrix is None:
         return volume
-    shape, matrix = list(volume.shape), matrix.to(volume)
-    rows, columns = matrix.shape
+    shape, (rows, columns) = list(volume.shape), matrix.shape
     lines = volume.reshape(math.prod(shape[:axis]), columns, -1)
     shape[axis] = rows
     if volume.is_cpu and lines.shape[2] >= _SHORTEST_ROW and columns >= 2 * _BAND_ROWS:
@@ -52,7 +66,7 @@ def _apply_along(volume: Tensor, matrix: Tensor | None, axis: int, reach: int | 
         if taps <= min(_MOST_TAPS, columns / 4):
             return _sums_of_rows(lines, matrix, taps).view(shape)
     if reach is None or rows <= 3 * _BAND_ROWS:
-        return (lines[..., 0] @ matrix.T if axis == -1 else matrix @ lines).reshape(shape)
+        return (lines[..., 0] @ matrix.T if axis == -1 else matrix.expand(len(lines), -1, -1) @ lines).reshape(shape)
     result = torch.empty_like(lines)
     for start in range(0, rows, _BAND_ROWS):
         band = slice(start, start + _BAND_ROWS)
@@ -103,9 +117,14 @@ def blur_variance(shape: Sequence[int], widths: float | Widths) -> float:
 
 def blur_variances(volume: Tensor, width: float) -> Tensor:
     """As `blur_variance`, for each voxel. It is higher at the faces, where fewer voxels are averaged."""
-    matrices = _gaussian_matrices(volume.shape, width)
-    x, y, z = (torch.ones(1) if matrix is None else matrix.square().sum(1) for matrix in matrices)
-    return (x[:, None, None] * y[:, None]).to(volume.device) * z.to(volume.device)
+    matrices = [_variances_left(size, width) for size in volume.shape[-3:]]
+    return apply_separable(volume.new_ones((1, 1, 1)), matrices)
+
+
+@lru_cache(maxsize=64)
+def _variances_left(size: int, width: float) -> Tensor:
+    matrix = _gaussian_matrix(size, width)
+    return torch.ones(size, 1) if matrix is None else matrix.square().sum(1, keepdim=True)
 
 
 @lru_cache(maxsize=512)
@@ -132,11 +151,15 @@ def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
 
 def average_to(volume: Tensor, shape: Sequence[int]) -> Tensor:
     """Larger voxels that each take the mean of what they cover, as a slice profile does."""
-    matrices = []
-    for old, new in zip(volume.shape[-3:], shape, strict=True):
-        edges, starts = torch.linspace(0, old, new + 1)[:, None], torch.arange(old)
-        matrices.append((torch.minimum(edges[1:], starts + 1) - torch.maximum(edges[:-1], starts)).clamp(0) * new / old)
-    return apply_separable(volume, matrices)
+    averaged = apply_separable(volume, list(map(_averaging_matrix, volume.shape[-3:], shape)))
+    return averaged.clone() if averaged.shape == volume.shape else averaged  # callers go on in place
+
+
+@lru_cache(maxsize=256)
+def _averaging_matrix(old: int, new: int) -> Tensor | None:
+    edges, starts = torch.linspace(0, old, new + 1)[:, None], torch.arange(old)
+    overlaps = (torch.minimum(edges[1:], starts + 1) - torch.maximum(edges[:-1], starts)).clamp(0)
+    return None if old == new else overlaps * new / old
 
 
 def spread_out(cells: Tensor, shape: Sequence[int]) -> Tensor:
@@ -152,8 +175,10 @@ def halve(volume: Tensor) -> Tensor:
 
 
 def unhalve(volume: Tensor, shape: Sequence[int]) -> Tensor:
-    rows, columns = (torch.arange(size, device=volume.device) // 2 for size in shape[:2])
-    return volume.index_select(0, rows).index_select(1, columns)
+    """The inverse of `halve`, onto an (x, y, z) grid: each value fills its 2×2 voxels."""
+    rows, columns, slices = volume.shape
+    doubled = volume[:, None, :, None].expand(rows, 2, columns, 2, slices).reshape(2 * rows, 2 * columns, slices)
+    return doubled[: shape[0], : shape[1]].contiguous()
 
 
 def blur_halved(halved: Tensor, widths: Widths) -> Tensor:

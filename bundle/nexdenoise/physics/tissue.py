@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from nexdenoise.physics.filters import average_to, blur, sample
@@ -17,7 +18,7 @@ _DIMMEST = 0.5  # of the threshold between the dark and the bright half of the v
 def percentile_99(values: Tensor) -> float:
     """Of one volume, or of the mean modulus of several. Zeros and values that are not finite do not count."""
     moduli = sample(values).abs()
-    moduli = moduli.mean(0) if values.ndim == 4 else moduli
+    moduli = (moduli.mean(0) if values.ndim == 4 else moduli).cpu()
     moduli = moduli[moduli.isfinite() & (moduli > 0)]
     if len(moduli) == 0:  # the sample can miss a tiny object
         moduli = sample(values[values.isfinite() & (values != 0)].abs()[None, None])
@@ -32,7 +33,7 @@ def is_masked(zeros: Tensor) -> Tensor:
 
 def tissue_of(smooth: Tensor) -> Tensor:
     """Where a blurred magnitude is well above its darkest parts. An image with no air is all tissue."""
-    values = sample(smooth, 100_000).contiguous()
+    values = sample(smooth, 100_000).contiguous().cpu()  # the iteration would keep a GPU waiting
     threshold = (values.mean() + values.max()) / 4
     for _ in range(8):  # Ridler and Calvard's iteration
         bright = values >= threshold
@@ -40,22 +41,23 @@ def tissue_of(smooth: Tensor) -> Tensor:
             return smooth > 0
         dark = (values * ~bright).sum() / (len(values) - count)
         threshold = ((values * bright).sum() / count + dark) / 2
-    return smooth > threshold.lerp(dark.minimum(threshold / 2), _DIMMEST)
+    return smooth > float(threshold.lerp(dark.minimum(threshold / 2), _DIMMEST))
 
 
 def median_in_tissue(values: Tensor, image: Tensor, inside: Tensor | None = None) -> float:
     """The median of the (x, y, z) map `values` over the tissue of a real or complex `image`, within `inside`."""
-    signal, measured = sample(image), sample(image != 0 if inside is None else inside)
+    values, signal = sample(values).cpu(), sample(image).cpu()
+    measured = signal != 0 if inside is None else sample(inside).cpu()
     # The air of a signed image need not be 0, but it is often the darkest part.
     signal = signal.abs() if signal.is_complex() else (signal - signal.quantile(0.01).clamp_max(0)).clamp_min(0)
-    in_tissue = sample(values)[measured & tissue_of(signal[None, None])[0, 0]]
-    return float((in_tissue if len(in_tissue) else sample(values)).median())
+    in_tissue = values[measured & tissue_of(signal[None, None])[0, 0]]
+    return float((in_tissue if len(in_tissue) else values).median())
 
 
 def box_of_tissue(magnitude: Tensor) -> tuple[slice, ...]:
     """With a margin of air, where there is any."""
     cells = [math.ceil(size / _CELL) for size in magnitude.shape]
-    places = tissue_of(blur(average_to(magnitude, cells), 0.5)).nonzero()
+    places = tissue_of(blur(average_to(magnitude, cells), 0.5).cpu()).nonzero()
     if not len(places):
         return (slice(None),) * 3
     ends = zip(places.amin(0).tolist(), places.amax(0).tolist(), magnitude.shape, cells, strict=True)
@@ -75,9 +77,11 @@ def box_around(mask: Tensor, margin: int, grid: int) -> list[slice]:
 
 def brightest_box(image: Tensor, sides: Sequence[int]) -> list[slice]:
     """A box of at most these sides, placed along each axis where the image's sum is largest."""
-    box = []
-    for axis, side in enumerate(map(min, sides, image.shape)):
-        profile = image.sum([other for other in range(3) if other != axis])
+    rows, box = image.sum(2), []
+    for profile, side in zip(
+        torch.cat([rows.sum(1), rows.sum(0), image.sum((0, 1))]).cpu().split(list(image.shape)), sides, strict=True
+    ):
+        side = min(side, len(profile))
         start = int(profile.unfold(0, side, 1).sum(1).argmax())
         box.append(slice(start, start + side))
     return box

@@ -24,7 +24,7 @@ _DISTORTING_MOTION = 5.0  # mm. Tissue that moves so far meets another field, an
 def refuse_copies(repeats: Repeats) -> None:
     """Refuse an empty volume, and the same image given twice, even if it is rescaled."""
     voxels = sample(repeats.values).to(torch.complex128 if repeats.values.is_complex() else torch.float64)
-    products = (voxels @ voxels.mH).abs()
+    products = (voxels @ voxels.mH).abs().cpu()
     norms = products.diagonal().sqrt()
     if not norms.any():
         raise Refusal("it holds no signal: every voxel is zero or not a number. Export the scan again.")

@@ -31,7 +31,7 @@ def outlier_weights(residual: Tensor, sigma: Tensor, inside: Tensor | None = Non
     largest = modulus(scores)
     typical = _typical(largest, inside)
     for width in _TEST_WIDTHS:
-        means = modulus(blur(scores, width)).mul_(blur_variances(scores, width).rsqrt_())
+        means = modulus(blur(scores, width)).mul_(blur_variances(largest, width).rsqrt_())
         # Correlated noise averages down more slowly than white noise, which the residual itself shows.
         torch.maximum(largest, means.div_((_typical(means, inside) / (typical + TINY)).clamp_min(1)), out=largest)
     weights = largest.sub_(_THRESHOLD).clamp_(0, 1)

@@ -38,7 +38,7 @@ def acquired_shape(image: Tensor, stated: Sequence[int | None] = (None, None, No
         noise, found = _noise_of_tissue(slab), list(shape)
         for axis in axes:
             if shape[axis] >= _SHORTEST_AXIS:
-                found[axis] = _acquired_size(_spectrum(noise, axis), _spectrum(slab, axis), shape[axis], stated[axis])
+                found[axis] = _acquired_size(noise, slab, axis, stated[axis])
         band = [size * kept // whole for size, kept, whole in zip(slab.shape, found, image.shape, strict=True)]
         if found != shape and _is_empty_beyond(noise, band):
             shape = found
@@ -63,14 +63,15 @@ def _spectrum(volume: Tensor, axis: int) -> Tensor:
     return (lines + lines.flip(0).roll(1))[: len(lines) // 2 + 1]
 
 
-def _acquired_size(noise: Tensor, whole: Tensor, size: int, stated: int | None) -> int:
-    """From the spectra of the tissue's noise and of the whole image."""
+def _acquired_size(detail: Tensor, image: Tensor, axis: int, stated: int | None) -> int:
+    """Along one axis, from where the spectrum of the tissue's noise, `detail`, falls off."""
+    noise, size = _spectrum(detail, axis), image.shape[axis]
     lines, beyond = torch.arange(len(noise)), noise.flip(0).cummax(0).values.flip(0)
     inside, middle = noise[(lines * _INSIDE).long()], noise[(lines * _INSIDE / 2).long()]
     fall = (inside > middle / _PLATEAU) * inside / (beyond + TINY)  # smooth anatomy falls steeply too, but all the way
     smallest, largest = max(_SMALLEST_GRID, math.ceil(_NARROWEST * size)), int(_WIDEST * size)
     edges = lines[(lines >= smallest / 2) & (fall > _EDGE)].tolist()
-    found = _exact_size(noise, whole, edges[0]) if edges else size
+    found = _exact_size(noise, _spectrum(image, axis), edges[0]) if edges else size
     if stated and smallest <= stated <= min(largest, found) and fall[stated // 2 + 1 :][:2].max() > _STATED_EDGE:
         return stated
     return max(found, smallest) if found <= largest else size

@@ -10,6 +10,7 @@ from nexdenoise.physics.complex_parts import TINY, modulus, power, unit
 from nexdenoise.physics.filters import Widths, blur, blur_variance, sample
 from nexdenoise.physics.noise.estimators import rough_sigma
 from nexdenoise.physics.slabs import voxelwise
+from nexdenoise.physics.tissue import median_in_tissue
 from nexdenoise.scan import FEW_SLICES
 
 _SIGNIFICANT = 3.0**2  # in noise variances
@@ -63,8 +64,8 @@ def _move_phase(estimate: Tensor, source: Tensor, target: Tensor) -> None:
 def drift_degrees(before: Tensor, after: Tensor) -> float:
     """The median turn of the tissue."""
     turn = sample(before, 20_000) * sample(after, 20_000).conj()
-    in_tissue = turn.abs() >= 0.2 * turn.abs().quantile(0.99)  # air has no phase
-    return float(turn[in_tissue].angle().abs().median().rad2deg())
+    turn = turn.cpu()[None, None]
+    return math.degrees(median_in_tissue(turn.angle().abs(), turn.abs().sqrt()))
 
 
 def denoised_phase(image: Tensor, smooth: Tensor, sigma: Tensor) -> Tensor:
@@ -93,13 +94,11 @@ def _without_ramps(field: Tensor) -> tuple[Tensor, list[Tensor], int, bool]:
             correlations[axis] = torch.vdot(flat[:-step], flat[step:]) * size / (size - 1)
     ramps = [_ramp(field, axis, slope) for axis, slope in enumerate(correlations.angle())]
     _turn(field, [ramp.conj() for ramp in ramps])
-    agreement = correlations.abs()
-    if min(field.shape) < FEW_SLICES:  # nearly all are at a border, where a mean across them is biased
-        slice_axis = field.shape.index(min(field.shape))
-    elif agreement.min() > _COHERENT * agreement.max():
-        return field, ramps, int(agreement.argmin()), True
-    else:
-        slice_axis = int(agreement.argmin())
+    agreement = correlations.abs().tolist()
+    is_thin = min(field.shape) < FEW_SLICES  # nearly all slices are then at a face, where a mean across them is biased
+    slice_axis = field.shape.index(min(field.shape)) if is_thin else agreement.index(min(agreement))
+    if not is_thin and min(agreement) > _COHERENT * max(agreement):
+        return field, ramps, slice_axis, True
     own = _ramps_of_slices(field, slice_axis)
     return _turn(field, [ramp.conj() for ramp in own]), ramps + own, slice_axis, False
 
@@ -146,11 +145,11 @@ def _mean_of_others(field: Tensor, widths: Widths) -> Tensor:
 def _correct(phasor: Tensor, mean: Tensor, sigma: Tensor, variance_kept: float) -> None:
     # Correlated noise averages down more slowly than white noise.
     seen = _departure(sample(mean, 20_000) * sample(phasor, 20_000).conj()) / (sample(sigma, 20_000).square() + TINY)
-    variance_kept = min(max(float(seen.median()) / _MEDIAN_OF_SQUARED_NORMAL, variance_kept), 4 * variance_kept)
+    least = _SIGNIFICANT * (seen.median() / _MEDIAN_OF_SQUARED_NORMAL).clamp(variance_kept, 4 * variance_kept)
 
     def corrected(phasor: Tensor, mean: Tensor, sigma: Tensor) -> Tensor:
         turned = mean * phasor.conj()
-        threshold = sigma.square().mul_(_SIGNIFICANT * variance_kept).add_(TINY)
+        threshold = sigma.square().mul_(least).add_(TINY)
         evidence = _departure(turned).div_(threshold)
         few = (evidence > 1).nonzero(as_tuple=True)
         phasor[few] *= _blend(turned[few], evidence[few])

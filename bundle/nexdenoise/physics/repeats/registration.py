@@ -1,5 +1,6 @@
 """Find the rigid motion between two magnitude volumes, by robust least squares from coarse voxels to fine ones."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,10 +43,14 @@ class Motion:
 
 
 def find_motion(first: Tensor, second: Tensor, spacing: Sequence[float], within_slices: bool) -> Motion | None:
-    """None if no motion stands out from the noise."""
-    levels = _pyramid(first, second, spacing, within_slices)
-    if not levels:
+    """The rigid motion of the second (x, y, z) magnitude from the first, or None if none stands out from the noise.
+
+    `spacing` is the voxel size in mm. With `within_slices`, each slice along the last axis moves only in its plane.
+    """
+    pyramid = _Pyramid(first, second, spacing, within_slices)
+    if not pyramid.shapes or not (within_slices or any(pyramid.level(end).shows_motion() for end in (-1, 0))):
         return None
+    levels = [pyramid.level(index) for index in range(len(pyramid.shapes))]
     finest, still = levels[-1], torch.eye(4, device=first.device).repeat(len(levels[0].places), 1, 1)
     pose, far = (levels[0].fit(start, together=True) for start in (still, levels[0].best_shift()))
     # Along a featureless axis, any far pose is as good as the near one.
@@ -100,27 +105,39 @@ def _positions(index: Tensor, shape: Sequence[int]) -> Tensor:
     return torch.stack([index // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)], -1)
 
 
-def _pyramid(first: Tensor, second: Tensor, spacing: Sequence[float], within_slices: bool) -> "list[_Level]":
-    """From coarse to fine."""
-    free = [size >= _SHORTEST_AXIS and not (within_slices and axis == 2) for axis, size in enumerate(first.shape)]
-    extents = [size * step for size, step in zip(first.shape, spacing, strict=True)]
-    if not any(free):
-        return []
-    longest = max(extent for extent, is_free in zip(extents, free, strict=True) if is_free)
-    levels: list[_Level] = []
-    pair, millimetres = torch.stack([first, second]), min(spacing)
-    filled = None if pair.count_nonzero() == pair.numel() else (pair != 0).float()
-    while not levels or millimetres < math.sqrt(2) * longest / _COARSEST:
-        shape = [
-            min(size, max(_SHORTEST_AXIS, round(extent / millimetres))) if is_free else size
-            for size, extent, is_free in zip(first.shape, extents, free, strict=True)
+class _Pyramid:
+    """The two volumes at several voxel sizes, from coarse to fine. A level is made when it is first needed."""
+
+    def __init__(self, first: Tensor, second: Tensor, spacing: Sequence[float], within_slices: bool) -> None:
+        self.free = [
+            size >= _SHORTEST_AXIS and not (within_slices and axis == 2) for axis, size in enumerate(first.shape)
         ]
-        if math.prod(shape) <= _MOST_VOXELS or millimetres > longest / _COARSEST:
-            pair, filled = average_to(pair, shape), None if filled is None else average_to(filled, shape)
-            levels.append(_Level(pair, filled, extents, free, within_slices))
-            millimetres *= 1.5
-        millimetres *= 4 / 3
-    return levels[::-1]
+        self.extents = [size * step for size, step in zip(first.shape, spacing, strict=True)]
+        self.within_slices, self.levels = within_slices, dict[int, _Level]()
+        self.shapes: list[list[int]] = []
+        if not any(self.free):
+            return
+        longest, millimetres = max(itertools.compress(self.extents, self.free)), min(spacing)
+        while not self.shapes or millimetres < math.sqrt(2) * longest / _COARSEST:
+            shape = [
+                min(size, max(_SHORTEST_AXIS, round(extent / millimetres))) if is_free else size
+                for size, extent, is_free in zip(first.shape, self.extents, self.free, strict=True)
+            ]
+            if math.prod(shape) <= _MOST_VOXELS or millimetres > longest / _COARSEST:
+                self.shapes.insert(0, shape)
+                millimetres *= 1.5
+            millimetres *= 4 / 3
+        pair = torch.stack([first, second])
+        self.filled = None if pair.count_nonzero() == pair.numel() else average_to((pair != 0).float(), self.shapes[-1])
+        self.pair = average_to(pair, self.shapes[-1])
+
+    def level(self, index: int) -> "_Level":
+        if (index := index % len(self.shapes)) not in self.levels:
+            pair, filled = (
+                one if one is None else average_to(one, self.shapes[index]) for one in (self.pair, self.filled)
+            )
+            self.levels[index] = _Level(pair, filled, self.extents, self.free, self.within_slices)  # type: ignore[arg-type]
+        return self.levels[index]
 
 
 class _Level:
@@ -130,45 +147,62 @@ class _Level:
         self, pair: Tensor, filled: Tensor | None, extents: Sequence[float], free: Sequence[bool], within_slices: bool
     ) -> None:
         widths = (_WIDTH * free[0], _WIDTH * free[1], _WIDTH * free[2])
-        self.step = pair.new_tensor(extents) / pair.new_tensor(pair.shape[1:])
-        self.free = pair.new_tensor(free)
+        steps = [extent / size for extent, size in zip(extents, pair.shape[1:], strict=True)]
         pair, usable = blur(pair, widths), torch.ones_like(pair, dtype=torch.bool)
         if filled is not None:  # the edge of a mask or of zeroed slices need not have moved with the anatomy
             filled = blur(filled, widths)
             pair, usable = pair / (filled + TINY) * (filled > 0.05), filled > _WELL_INSIDE
-        tissue = tissue_of(pair[0])
-        if within_slices:
-            pair, usable, tissue = (volume.movedim(-1, -3)[..., None] for volume in (pair, usable, tissue))
-        else:
-            pair, usable, tissue = (volume.unsqueeze(-4) for volume in (pair, usable, tissue))
-        self.first, self.second = pair[0], pair[1].where(usable[1], torch.nan)
-        self.size = size = pair.new_tensor(pair.shape[2:])
-        self.margin = 1.5 * _WIDTH * self.free * (size >= 2 * _SHORTEST_AXIS)
+        self.anatomy, self.within_slices = pair[0], within_slices
+        pair, usable = self._as_batch(pair), self._as_batch(usable)
+        self.first, self.second, shape = pair[0], pair[1].where(usable[1], torch.nan), pair.shape[2:]
+        margins = [
+            1.5 * _WIDTH * is_free * (size >= 2 * _SHORTEST_AXIS) for size, is_free in zip(shape, free, strict=True)
+        ]
+        self.step, self.free, self.size, self.margin = pair.new_tensor([steps, free, shape, margins])
 
-        count = max(_FEWEST_POINTS, _POINTS // len(self.first))
-        index = sample(torch.arange(self.first[0].numel(), device=pair.device).view(pair.shape[2:]), 3 * count)
-        position = _positions(index, pair.shape[2:])
-        inner = ((position >= self.margin + self.free) & (position <= size - 1 - self.margin - self.free)).all(-1)
-        density = len(index) / self.first[0].numel()
-        index, position, flat = index[inner], position[inner], self.first.flatten(1)
-        strides = [pair.shape[3] * pair.shape[4] * free[0], pair.shape[4] * free[1], int(free[2])]
+        # The candidates are spread evenly, and lie far enough inside to have neighbours.
+        borders = [math.ceil(margin + is_free) for margin, is_free in zip(margins, free, strict=True)]
+        index = torch.arange(shape.numel(), device=pair.device).view(shape)
+        index = index[tuple(slice(border, size - border) for border, size in zip(borders, shape, strict=True))]
+        count, inner = max(_FEWEST_POINTS, _POINTS // len(self.first)), index.numel()
+        index, flat = sample(index, 3 * count), self.first.flatten(1)
+        density, strides = len(index) / inner, [shape[1] * shape[2] * free[0], shape[2] * free[1], int(free[2])]
         gradient = torch.stack([flat[:, index + stride] - flat[:, index - stride] for stride in strides], -1)
         gradient *= usable[0].flatten(1)[:, index, None] / (2 * self.step)
         steepest = gradient.square().sum(-1).topk(min(count, len(index)), sorted=False).indices
-        gradient, index = gradient.take_along_dim(steepest[..., None], 1), index[steepest]
-        self.places = (position[steepest] - (size - 1) / 2) * self.step
-        self.values = flat.gather(1, index).where(usable[0].flatten(1).gather(1, index), torch.nan)
-        self.in_tissue = tissue.flatten(1).gather(1, index)
-        self.in_tissue |= ~self.in_tissue.any()
+        gradient, self.index = gradient.take_along_dim(steepest[..., None], 1), index[steepest]
+        self.places = (_positions(self.index, shape) - (self.size - 1) / 2) * self.step
+        self.values = self._at_points(self.first.where(usable[0], torch.nan))
         turns = torch.linalg.cross(self.places, gradient) * self.free.roll(1) * self.free.roll(2)
         # A change of gain or of the noise floor is no motion.
         self.brightness = torch.stack([self.values.nan_to_num(), torch.ones_like(self.values)], -1)
         self.columns = torch.cat([gradient, turns, self.brightness], -1)
-        self.independent = min(1.0, blur_variance(pair.shape[2:], widths) / density)  # share of the points
+        self.independent = min(1.0, blur_variance(shape, widths) / density)  # share of the points
+
+    def shows_motion(self) -> bool:
+        """Whether a small motion, to first order, explains even half as much as one that counts would have to."""
+        difference = self.values - self._at_points(self.second)
+        weights = (1 + (difference / _outlier_scale(difference, True)).square()).reciprocal().nan_to_num()
+        terms = torch.cat([self.columns, difference.nan_to_num()[..., None]], -1)[0].double()
+        products = ((terms * weights[0, :, None]).T @ terms).cpu()
+        # What is left of the difference once the brightness is fitted, and once the motion is too.
+        still, moved = (
+            products[8, 8] - products[8, at:8] @ products[at:8, at:8].pinverse(1e-12) @ products[at:8, 8]
+            for at in (6, 0)
+        )
+        points = self.values.shape[1] * self.independent
+        return bool(still - moved > still * max(_LEAST_EXPLAINED, _SIGNIFICANT / (_SIGNIFICANT + points)) / 2)
 
     def displacement(self, pose: Tensor) -> Tensor:
         """Of each point in the tissue, in mm."""
-        return (self.places @ pose[:, :3, :3].mT + pose[:, None, :3, 3] - self.places)[self.in_tissue]
+        in_tissue = self._at_points(self._as_batch(tissue_of(self.anatomy)))
+        return (self.places @ pose[:, :3, :3].mT + pose[:, None, :3, 3] - self.places)[in_tissue | ~in_tissue.any()]
+
+    def _as_batch(self, volumes: Tensor) -> Tensor:
+        return volumes.movedim(-1, -3)[..., None] if self.within_slices else volumes.unsqueeze(-4)
+
+    def _at_points(self, batch: Tensor) -> Tensor:
+        return batch.flatten(1).gather(1, self.index)
 
     def best_shift(self) -> Tensor:
         """The pose at the peak of the cross-correlation, for motion beyond the reach of small steps."""

@@ -91,7 +91,7 @@ def _local_axes(volumes: Tensor, weak: Tensor) -> Tensor:
     smooth = blur(project(weak, pooled), 0.6)
     energy, is_measured = smooth.square().mean(0), pooled.any(0)
     # Noise is stronger at the faces, where fewer voxels are averaged.
-    expected = blur_variances(energy, 0.6).expand_as(energy).clone()
+    expected = blur_variances(energy, 0.6)
     expected *= (energy / expected)[is_measured].median() / (1 - 2 / (9 * len(weak))) ** 3
     limit = (1 - 2 / (9 * len(weak)) + _SIGNIFICANT * math.sqrt(2 / (9 * len(weak)))) ** 3  # Wilson and Hilferty
     changed = (smooth / expected.sqrt())[:, energy > limit * expected]
