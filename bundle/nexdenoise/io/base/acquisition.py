@@ -49,17 +49,6 @@ def partition_count(slices: int, spacing: float, thickness: float | None, resolu
     return whole(slices * resolution) if resolution else None
 
 
-def philips_readout(shift: Any, echoes: Any, megahertz: Any, lines: int) -> dict[str, float | None]:
-    """Philips states no readout time, so it is estimated from the water-fat shift in pixels, at 3.4 ppm."""
-    shift, echoes, megahertz = map(positive, (shift, echoes, megahertz))
-    total = shift / (3.4 * megahertz) * echoes / (echoes + 1) if shift and echoes and megahertz else None
-    return {
-        "WaterFatShift": shift,
-        "EstimatedTotalReadoutTime": total,
-        "EstimatedEffectiveEchoSpacing": total and total / max(lines - 1, 1),
-    }
-
-
 def contrast_difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
     """The first setting that both state and that differs, in words."""
     for setting, value in first.items():

@@ -22,26 +22,23 @@ def holds_labels(part: Part) -> bool:
 
     Reading stops at the first slices that show noise.
     """
-    with suppress(Refusal):  # damaged voxels are refused when the scan is loaded
-        return part.component is Component.MAGNITUDE and not part.is_noise and _holds_labels(part)
-    return False
-
-
-def _holds_labels(part: Part) -> bool:
+    if part.component is not Component.MAGNITUDE or part.is_noise:
+        return False
     voxels: Counter[float] = Counter()
     flat: Counter[float] = Counter()
-    flatness = 0.0
-    for plane in islice(part.slices(), part.grid.shape[2]):
-        if plane.min() < 0 or not np.array_equal(plane, np.rint(plane)):
-            return False
-        inner = plane[1:, 1:]
-        voxels.update(_counts(plane))
-        flat.update(_counts(inner[(inner == plane[:-1, 1:]) & (inner == plane[1:, :-1])]))
-        flatness = statistics.median(flat[value] / count for value, count in voxels.items())
-        if len(voxels) > _FEW_VALUES and voxels.total() - voxels[0] > _ENOUGH_VOXELS and flatness < _NOISY:
-            return False
-    is_patchy = flatness > (_NOISY if part.derived == LABELS else _FLAT)
-    return 0 in voxels and len(voxels) > 1 and (len(voxels) <= _FEW_VALUES or is_patchy)
+    with suppress(Refusal):  # damaged voxels are refused when the scan is loaded
+        for plane in islice(part.slices(), part.grid.shape[2]):
+            if plane.min() < 0 or not np.array_equal(plane, np.rint(plane)):
+                return False
+            inner = plane[1:, 1:]
+            voxels.update(_counts(plane))
+            flat.update(_counts(inner[(inner == plane[:-1, 1:]) & (inner == plane[1:, :-1])]))
+            flatness = statistics.median(flat[value] / count for value, count in voxels.items())
+            if len(voxels) > _FEW_VALUES and voxels.total() - voxels[0] > _ENOUGH_VOXELS and flatness < _NOISY:
+                return False
+        is_patchy = flatness > (_NOISY if part.derived == LABELS else _FLAT)
+        return 0 in voxels and len(voxels) > 1 and (len(voxels) <= _FEW_VALUES or is_patchy)
+    return False
 
 
 def _counts(values: np.ndarray) -> dict[float, int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nexdenoise.io.base.acquisition import philips_readout, positive
+from nexdenoise.io.base.acquisition import positive
 from nexdenoise.io.formats.dicom.attributes import Attributes, as_list
 
 _GE_BOTTOM_UP = 2
@@ -48,26 +48,30 @@ def _ge_forwards(attributes: Attributes) -> bool | None:
 
 def readout(attributes: Attributes, acquired: int | None, lines: int) -> dict[str, Any]:
     """The effective readout time and echo spacing in seconds, as BIDS defines them for `lines` along the phase axis."""
-    if attributes.vendor == "philips":
-        frequency = attributes.number("ImagingFrequency", "TransmitterFrequency")
-        return philips_readout(
-            attributes.philips(0x20011022, "FL"), attributes.philips(0x20011013, "SL"), frequency, lines
-        )
     stated = [attributes.siemens(tag, "FD") for tag in (0x00191028, 0x00211153)]
     stated += attributes.csa_header.get("BandwidthPerPixelPhaseEncode", [])
-    if bandwidth := next(filter(None, map(positive, stated)), None):
+    bandwidth = next(filter(None, map(positive, stated)), None)
+    shift, echoes = positive(attributes.philips(0x20011022, "FL")), positive(attributes.philips(0x20011013, "SL"))
+    total, prefix = None, ""
+    if bandwidth:
         total = (lines - 1) / (bandwidth * lines)
     elif (spacing := positive(attributes.ge(0x0043102C, "SS"), 1e-6)) and acquired:
-        share = float(next(iter(as_list(attributes.ge(0x00431083, "DS"))), 1))
         multiple = 4 if "PFF" in attributes.words("ScanOptions") else 2
-        total = (math.ceil(round(acquired * share / multiple, 3)) * multiple - 1) * spacing
-    else:
-        return {}
+        total = (math.ceil(round(acquired * ge_fraction(attributes) / multiple, 3)) * multiple - 1) * spacing
+    elif shift and echoes and (megahertz := attributes.number("ImagingFrequency", "TransmitterFrequency")):
+        # Philips states no readout time, so it is estimated from the water-fat shift in pixels, at 3.4 ppm.
+        total, prefix = shift / (3.4 * megahertz) * echoes / (echoes + 1), "Estimated"
     return {
-        "TotalReadoutTime": total,
-        "EffectiveEchoSpacing": total / max(lines - 1, 1),
+        f"{prefix}TotalReadoutTime": total,
+        f"{prefix}EffectiveEchoSpacing": total and total / max(lines - 1, 1),
         "BandwidthPerPixelPhaseEncode": bandwidth,
+        "WaterFatShift": shift,
     }
+
+
+def ge_fraction(attributes: Attributes) -> float:
+    """The fraction of the lines that GE's parallel imaging acquires; 1 if none is stated."""
+    return positive(next(iter(as_list(attributes.ge(0x00431083, "DS"))), None)) or 1.0
 
 
 def mosaic_times(attributes: Attributes, count: int) -> list[float]:

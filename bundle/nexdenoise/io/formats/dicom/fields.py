@@ -50,18 +50,11 @@ def series_fields(
 
 
 def _acceleration(attributes: Attributes) -> dict[str, Any]:
-    shares, bands = as_list(attributes.ge(0x00431083, "DS")), as_list(attributes.ge(0x004310B6, "LO"))
-    in_plane = (
-        round(1 / float(shares[0]), 3)
-        if shares and positive(shares[0])
-        else attributes.siemens_setting("sPat.lAccelFactPE")
-    )
-    factors = {
-        "ParallelReductionFactorInPlane": positive(in_plane),
-        "MultibandAccelerationFactor": positive(
-            bands[0] if bands else attributes.siemens_setting("sSliceAcceleration.lMultiBandFactor")
-        ),
-    }
+    in_plane = attributes.siemens_setting("sPat.lAccelFactPE") or round(1 / epi.ge_fraction(attributes), 3)
+    bands = as_list(attributes.ge(0x004310B6, "LO")) or [
+        attributes.siemens_setting("sSliceAcceleration.lMultiBandFactor")
+    ]
+    factors = {"ParallelReductionFactorInPlane": positive(in_plane), "MultibandAccelerationFactor": positive(bands[0])}
     return {name: factor for name, factor in factors.items() if factor and factor > 1}
 
 
