@@ -68,6 +68,19 @@ def test_a_cohort_on_one_grid_is_no_series_though_its_echo_times_vary(times):
     assert len(find_scans([Path("in")]).scans) == 3
 
 
+@pytest.mark.parametrize("field", ["ManufacturersModelName", "ImageOrientationPatientDICOM"])
+def test_a_registered_cohort_from_several_sites_is_no_series(field):
+    values = ("a", "b", "c") if "Name" in field else [[1, tilt, 0, -tilt, 1, 0] for tilt in (0, 0.01, 0.02)]
+    nifti_files(*({"EchoTime": time, field: value} for time, value in zip(TIMES, values, strict=True)))
+    assert len(find_scans([Path("in")]).scans) == 3
+
+
+def test_a_scan_without_an_inversion_stays_out_of_the_series_beside_it():
+    nifti_files(*({"EchoTime": 1, "InversionTime": time} for time in TIMES))
+    save_nifti(Path("in/other.nii"), THREE[:1], EchoTime=1)
+    assert [len(scan.results) for scan in find_scans([Path("in")]).scans] == [3, 1]
+
+
 def test_par_files_of_no_named_patient_are_not_joined_across_folders():
     for echo in (1, 2, 3):
         save_parrec(Path(f"in/{echo}/a.par"), [{"stored": THREE[echo - 1], "echo": echo}], patient="")

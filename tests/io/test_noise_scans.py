@@ -118,6 +118,14 @@ def test_a_dicom_noise_series_does_not_go_with_a_scan_of_another_noise_level(tmp
     assert [bool(scan.noise) for scan in find_scans([tmp_path]).scans] == [False, True]
 
 
+@pytest.mark.parametrize("bandwidth", [200, 2000])
+def test_a_norf_file_goes_only_with_an_image_of_its_bandwidth(tmp_path, bandwidth):
+    save_nifti(tmp_path / "a_T2.nii", RUN, PixelBandwidth=200)
+    save_nifti(tmp_path / "a_noRF.nii", NOISE, PixelBandwidth=bandwidth)
+    survey = find_scans([tmp_path])
+    assert len(survey.scans[0].noise) == 1 - len(survey.unused_images) == (bandwidth == 200)
+
+
 def test_named_noise_volumes_are_read_in_every_form(tmp_path):
     def read(*paths):
         return read_noise_scan(paths).repeats

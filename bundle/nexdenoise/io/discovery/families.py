@@ -16,6 +16,10 @@ from nexdenoise.options import Options
 BY_OPTION = "--series"  # the key of a family that nothing but this option holds together
 # A relaxometry series that was saved as separate scans has at least this many times, and this ratio between them.
 _FEWEST_TIMINGS, _LEAST_RANGE = 3, 1.25
+_SETUP = """
+    Manufacturer ManufacturersModelName MagneticFieldStrength ReceiveCoilName ImageOrientationPatientDICOM
+    PulseSequenceName PhaseEncodingDirection
+"""
 
 
 def with_families(
@@ -34,8 +38,9 @@ def with_families(
     def left(is_eligible: Callable[[Part], bool]) -> list[Candidate]:
         return [one for one in ordered if one not in found and all(map(is_eligible, one.parts))]
 
-    for group in filter(_is_relaxometry, _alike(left(_is_static), lambda one: (one.session, _other_settings(one)))):
-        found |= dict.fromkeys(group, Family(group[0].name, None))
+    for alike in filter(_is_relaxometry, _alike(left(_is_static), lambda one: (one.session, _other_settings(one)))):
+        for group in filter(_is_relaxometry, grouped(alike, _setup).values()):  # only now, as it reads DICOM again
+            found |= dict.fromkeys(group, Family(group[0].name, None))
     # --series joins the images of each study or folder, and then those that are alone in theirs.
     for key in (lambda one: one.session, lambda one: None) if options.series else ():
         for group in _alike(left(lambda part: part.count == 1 and _is_static(part)), key):
@@ -67,7 +72,13 @@ def _timings(candidate: Candidate) -> tuple[tuple[float, str], ...]:
 
 def _other_settings(candidate: Candidate) -> frozenset[tuple[str, object]]:
     settings = shared_settings([part.contrast for part in candidate.parts]) | dict(candidate.parts[0].agent)
-    return frozenset((name, rounded(value)) for name, value in settings.items() if name not in TIMINGS)
+    return frozenset((name, name in TIMINGS or rounded(value)) for name, value in settings.items())
+
+
+def _setup(candidate: Candidate) -> str:
+    """What tells apart scans of different sequences or visits that were resampled to one grid."""
+    fields = candidate.parts[0].fields()
+    return str([fields.get(name) for name in _SETUP.split()])
 
 
 def _is_relaxometry(group: Sequence[Candidate]) -> bool:

@@ -57,21 +57,30 @@ def _owners(noise: Candidate, scans: Sequence[Candidate]) -> list[Candidate]:
     own = noise.parts[0]
     if FORMATS[own.format].read_header:
         images = {path.absolute() for path in _images_of(own.sources[0])}
-        return [scan for scan in scans if any(part.sources[0].absolute() in images for part in scan.parts)]
+        named = (scan for scan in scans if any(part.sources[0].absolute() in images for part in scan.parts))
+        return [scan for scan in named if _has_same_noise(own, scan.parts[0])]
     echo = {name: value for name, value in own.contrast.items() if name.startswith("echo")}
     stack = noise.family and noise.family.name
     if same_series := [scan for scan in scans if scan.family and scan.family.name == stack]:
         return [scan for scan in same_series if not contrast_difference(echo, scan.parts[0].contrast)]
     # A series of its own belongs to the study's only scan with the same grid and settings.
-    alike = [scan for scan in scans if scan.subject == noise.subject and not own.grid.difference(scan.parts[0].grid)]
-    alike = [scan for scan in alike if not contrast_difference(_noise_settings(own), _noise_settings(scan.parts[0]))]
+    settings = {name: value for name, value in own.contrast.items() if name != "flip angle"}
+    alike = [
+        scan
+        for scan in scans
+        if scan.subject == noise.subject
+        and not (own.grid.difference(scan.parts[0].grid) or contrast_difference(settings, scan.parts[0].contrast))
+        and _has_same_noise(own, scan.parts[0])
+    ]
     return alike if len(alike) == 1 else []
 
 
-def _noise_settings(part: Part) -> dict[str, object]:
-    """The settings that a scan shares with its noise scan, among them those that set the noise level."""
-    fields = {name: value for name, value in part.fields().items() if name in _NOISE_FIELDS and value}
-    return {name: value for name, value in part.contrast.items() if name != "flip angle"} | fields
+def _has_same_noise(*parts: Part) -> bool:
+    """Whether two parts agree in the settings that decide the noise level, as far as both state them."""
+    stated = (
+        {name: value for name, value in part.fields().items() if name in _NOISE_FIELDS and value} for part in parts
+    )
+    return not contrast_difference(*stated)
 
 
 def _images_of(noise_file: Path) -> set[Path]:
