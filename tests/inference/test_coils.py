@@ -91,3 +91,20 @@ def test_a_sigma_map_may_be_masked():
     noisy = sum_of_squares(CLEAN, 1, 0.04)
     masked = denoise(noisy, sigma=np.where(CLEAN > 0.1, 0.04, np.nan))
     np.testing.assert_allclose(masked, denoise(noisy, sigma=0.04), atol=0.002)
+
+
+@pytest.mark.parametrize(("true", "given"), [(8, 8), (32, 32), (1, 8), (8, 16), (8, 64)])
+@pytest.mark.parametrize("box", [np.s_[8:72:2, 8:72:2], np.s_[24:56, 24:56]], ids=["with air", "cropped"])
+def test_coils_alone_never_erase_dim_tissue(true, given, box):
+    # Fine texture passes for noise, so that the estimate of σ, and with it the floor, is too high.
+    clean = (CLEAN * np.random.default_rng(3).uniform(0.85, 1.15, CLEAN.shape))[box][..., 4:12]
+    dim = (clean > 0.1) & (clean < 0.3)
+    assert denoise(sum_of_squares(clean, true, 0.04), coils=given)[dim].mean() > 0.8 * clean[dim].mean()
+
+
+def test_coils_alone_remove_most_of_a_floor_that_the_air_bears_out():
+    noisy, dim = sum_of_squares(CLEAN, 8, 0.04), (CLEAN > 0.1) & (CLEAN < 0.3)
+    image, found = found_in(noisy, coils=8)
+    assert found.coils == 8
+    assert image[AIR].mean() < 0.5 * noisy[AIR].mean()
+    assert image[dim].mean() == pytest.approx(CLEAN[dim].mean(), rel=0.1)

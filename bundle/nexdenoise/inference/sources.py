@@ -47,8 +47,10 @@ class InMemoryImage:
         scan = Scan(self.values, affine if spacing is None else np.diag([*sizes, 1]))
         if len(self.values) > 1 and self.file and Path(self.file).is_file() and not options.each:
             for found in find_scans([Path(self.file)], options).scans:
-                if found.kind and found.repeat_count == len(self.values):
-                    scan = replace(scan, contrasts=found.contrasts, is_time_series=found.kind in ("fMRI", "ASL"))
+                if found.kind:  # if a transform dropped volumes, it is not known which of the rest are repeats
+                    is_whole = found.repeat_count == len(self.values)
+                    contrasts = found.contrasts if is_whole else tuple(range(len(self.values)))
+                    scan = replace(scan, contrasts=contrasts, is_time_series=found.kind in ("fMRI", "ASL"))
         return Source(scan, lambda image: self.wrap(_in_layout(image, self.axis)), self.file)
 
     def is_placed_at(self, affine: np.ndarray | None) -> bool:

@@ -14,19 +14,21 @@ from nexdenoise.io import read_noise_scan, size_text
 from nexdenoise.options import MAX_COILS, files_of
 from nexdenoise.physics.complex_parts import TINY, modulus
 from nexdenoise.physics.filters import blur, sample
-from nexdenoise.physics.noise.estimators import POOLING_WIDTH, filled_in, sigma_and_coils_of_noise
+from nexdenoise.physics.noise.estimators import POOLING_WIDTH, filled_in, rough_sigma, sigma_and_coils_of_noise
 from nexdenoise.physics.noise.floor import darkest_over_floor
 from nexdenoise.physics.noise.model import SIGMA_FLOOR
-from nexdenoise.physics.tissue import is_masked
+from nexdenoise.physics.tissue import is_masked, tissue_of
 from nexdenoise.scan import Scan
 from nexdenoise.steps.chain import Data
 from nexdenoise.steps.context import KnownNoise, Repeats
 
 _LARGEST_SIGMA = 2.0  # times the 99th percentile, which noise alone takes to about σ or more
-_ROUGHEST_MAP = 0.03  # the median change of a σ map by a blur. Noise of 64 coils changes by 0.04, and of one by 0.35.
+_SMOOTH_MAP, _ROUGHEST_MAP = 0.03, 0.15  # the median change by a blur. Noise of 64 coils has 0.04, and of one 0.35.
+_LIKE_A_FLOOR = 2.2  # times the scan's noise: a map that is not smooth and so high is the noise of many coils
 _FEWEST_COILS = 1.2  # a measurement of fewer is one of a single coil, within its error
 _FEWEST_VALUES = 500  # of noise, which give σ within about 5%
-_SHARED_DETAIL = 0.25  # the correlation between a noise scan's detail and the scan's, from which that is anatomy
+_SHARED_DETAIL = (-0.25, 0.5)  # the correlation of true noise with the scan's detail. Both have the g-factor's edges.
+_MOST_TISSUE = 0.02  # of a noise mask's voxels
 _DARKEST = 0.75  # of the floor. No part of a scan can lie below its floor, but scanners fade their margins.
 
 
@@ -70,22 +72,28 @@ class MeasureNoise(Transform):
         noise = _on_grid(volumes, affine, repeats, name).nan_to_num_(0, 0, 0).div_(repeats.frame.scale)
         inside = ~is_masked((noise == 0).all(0))
         sigma, coils = self._measure(noise, inside, repeats, name)
-        if _shared_detail(modulus(noise).mean(0), modulus(repeats.values).mean(0), inside) > _SHARED_DETAIL:
+        shared = _shared_detail(modulus(noise).mean(0), modulus(repeats.values).mean(0), inside)
+        if not _SHARED_DETAIL[0] < shared < _SHARED_DETAIL[1]:
             raise Refusal(f"{name}: it shows the scan's anatomy. Give volumes that were acquired with no excitation.")
         return KnownNoise(NoiseSource.NOISE_SCAN, sigma, coils)
 
     def _from_mask(self, repeats: Repeats) -> KnownNoise:
-        name, values = _map(self.noise_mask, "noise_mask", repeats)
+        name, values = _real_images(self.noise_mask, "noise_mask", repeats)
         if repeats.changes:
             raise Refusal(f"{name}: --noise-mask cannot be used with so many repeats. Give --noise-scan or --sigma.")
-        mask = values.nan_to_num() != 0
+        mask = (values.nan_to_num() != 0).all(0)
         mask &= ~is_masked((repeats.values == 0).all(0))
+        smooth = blur(modulus(repeats.values).mean(0), 1.0, repeats.frame.measured)
+        # Air is told by its darkness too, as under a high floor everything passes for tissue.
+        is_tissue = tissue_of(smooth) & (smooth > 2 * sample(smooth).quantile(0.05))
+        if (share := float(is_tissue[mask].float().mean())) > _MOST_TISSUE:
+            raise Refusal(f"{name}: {share:.0%} of it lies on tissue. Give a mask that is 1 in air and 0 elsewhere.")
         return KnownNoise(NoiseSource.NOISE_MASK, *self._measure(repeats.values, mask, repeats, name), mask)
 
     def _measure(self, noise: Tensor, inside: Tensor, repeats: Repeats, name: str) -> tuple[Tensor, float]:
         """The σ map and the number of coils, if they can be those of the scan."""
         if (count := len(noise) * int(inside.count_nonzero())) < _FEWEST_VALUES:
-            raise Refusal(f"{name}: only {count} values of noise are not zero. Give at least {_FEWEST_VALUES}.")
+            raise Refusal(f"{name}: it gives {count} values of noise, zeros aside. Give at least {_FEWEST_VALUES}.")
         is_gaussian = not noise.is_complex() and bool((noise[:, inside] < 0).float().mean() > 0.25)
         sigma, coils = sigma_and_coils_of_noise(noise, inside, repeats.frame.spacing, 0.5 if is_gaussian else None)
         if coils > 1.5 * MAX_COILS or (coils > 2 and not repeats.is_magnitude):
@@ -93,7 +101,9 @@ class MeasureNoise(Transform):
                 f"{name}: its values vary too little to be this scan's noise. Give noise alone, with no signal."
             )
         wanted = self.coils or (min(coils, MAX_COILS) if coils >= _FEWEST_COILS and repeats.is_magnitude else 1.0)
-        sigma = _usable_sigma(sigma if is_gaussian else sigma * (coils / wanted) ** 0.5)
+        if not is_gaussian:  # keep the measured power, which complex noise has in one coil whatever the scan has
+            sigma = sigma * (coils / (1 if noise.is_complex() else wanted)) ** 0.5
+        sigma = _usable_sigma(sigma)
         magnitude = modulus(repeats.values).mean(0)
         if not repeats.frame.is_signed and darkest_over_floor(magnitude, sigma, wanted, magnitude > 0) < _DARKEST:
             raise Refusal(
@@ -106,17 +116,21 @@ class MeasureNoise(Transform):
 def _given_sigma(sigma: Any, repeats: Repeats) -> Tensor:
     if not files_of(sigma) and np.ndim(sigma) == 0:
         sigma = np.broadcast_to(sigma, repeats.frame.to_scan_axes(repeats.values[0]).shape)
-    name, given = _map(sigma, "sigma", repeats)
+    name, maps = _real_images(sigma, "sigma", repeats)
+    # A series' own noise map has one for each volume. EstimateNoise finds their levels again.
+    given = maps[sample(maps).nan_to_num().mean(1).median(0).indices]
     known = given.nan_to_num_(0, 0, -1).div_(repeats.frame.scale) > 0
-    changes = sample((blur(given, 1.0, known) / given - 1).abs_())[sample(known)]
-    if changes.median() > _ROUGHEST_MAP:
+    change, level = (
+        sample(one)[sample(known)].median() for one in ((blur(given, 1.0, known) / given - 1).abs_(), given)
+    )
+    if change > (_SMOOTH_MAP if level > _LIKE_A_FLOOR * rough_sigma(repeats.values[0]) else _ROUGHEST_MAP):
         raise Refusal(
             f"{name}: it varies from voxel to voxel as noise does, so it is no σ map. "
             "Give a noise image as --noise-scan; if it is a map, smooth it first."
         )
     if (given < 0).any() or not known.any():
         raise Refusal(f"{name}: σ must be positive. Give the standard deviation of the noise, in the image's units.")
-    if sample(given)[sample(known)].median() > _LARGEST_SIGMA:
+    if level > _LARGEST_SIGMA:
         reach = f"{repeats.frame.scale:.3g}"
         raise Refusal(f"{name}: σ is far above the image's values, which reach about {reach}. Use its units.")
     return _usable_sigma(given)
@@ -135,12 +149,12 @@ def _read(given: Any, name: str, repeats: Repeats) -> tuple[str, np.ndarray, np.
     return name, np.moveaxis(array, -1, 0) if array.ndim == 4 else array[None], repeats.frame.affine
 
 
-def _map(given: Any, name: str, repeats: Repeats) -> tuple[str, Tensor]:
-    """Its name for refusals, and one real (x, y, z) image with the working frame's axes."""
+def _real_images(given: Any, name: str, repeats: Repeats) -> tuple[str, Tensor]:
+    """Its name for refusals, and (volume, x, y, z) in the working frame's axes."""
     name, volumes, affine = _read(given, name, repeats)
-    if len(volumes) > 1 or np.iscomplexobj(volumes):
-        raise Refusal(f"{name}: expected one real 3D image. Give volumes of noise as --noise-scan.")
-    return name, _on_grid(volumes, affine, repeats, name)[0]
+    if np.iscomplexobj(volumes):
+        raise Refusal(f"{name}: expected a real image, and it is complex. Give noise as --noise-scan.")
+    return name, _on_grid(volumes, affine, repeats, name)
 
 
 def _on_grid(volumes: np.ndarray, affine: np.ndarray, repeats: Repeats, name: str) -> Tensor:
@@ -156,8 +170,8 @@ def _on_grid(volumes: np.ndarray, affine: np.ndarray, repeats: Repeats, name: st
 
 
 def _shared_detail(noise: Tensor, image: Tensor, inside: Tensor) -> float:
-    """The size of the correlation between the detail of two magnitudes."""
+    """The correlation between the detail of two magnitudes."""
     first, second = (
         sample((blur(one, 0.8, inside) - blur(one, POOLING_WIDTH, inside)) * inside) for one in (noise, image)
     )
-    return float((first @ second).abs() / (first.norm() * second.norm() + TINY))
+    return float(first @ second / (first.norm() * second.norm() + TINY))

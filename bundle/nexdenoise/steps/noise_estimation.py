@@ -8,13 +8,15 @@ import torch
 from monai.transforms import Transform
 from torch import Tensor
 
+from nexdenoise.errors import Refusal
+from nexdenoise.findings import NoiseSource
 from nexdenoise.networks import DenoisingNetwork
 from nexdenoise.physics.complex_parts import modulus
-from nexdenoise.physics.filters import blur
+from nexdenoise.physics.filters import blur, sample
 from nexdenoise.physics.noise.estimators import scatter_of_series, sigma_across_phase, sigma_of_scatter
 from nexdenoise.physics.noise.floor import darkest_over_floor
 from nexdenoise.physics.noise.model import NoiseModel, NoisyImage
-from nexdenoise.physics.noise.rician import rician_variance, snr_of_mean
+from nexdenoise.physics.noise.rician import air_mean, rician_variance, snr_of_mean
 from nexdenoise.physics.phase.smooth import smooth_phase
 from nexdenoise.physics.slabs import voxelwise
 from nexdenoise.physics.tissue import brightest_box, median_in_tissue
@@ -22,7 +24,11 @@ from nexdenoise.steps.chain import Data
 from nexdenoise.steps.context import Context, KnownNoise, Repeats
 
 _SIGMA_ERROR = 0.1  # the share by which an estimate of σ may be wrong
+_LEAST_OF_ESTIMATE, _MOST_OF_ESTIMATE = 0.15, 1.7  # for a noise scan's σ. Motion and pulsation raise the estimate.
 _CLEAR_DIFFERENCE, _WIDEST_RATIO = 1.3, 8.0  # between the noise levels of a series' volumes
+_FEW_VOXELS = 0.05  # as a share
+_UNEVEN = 0.45  # over √N: twice the share by which the darkest spots of air lie below its darkest regions
+_FLOOR_UNDER_TISSUE = 0.7  # of the darkest spots, which then lose 30% at most
 _MOST_TURNED = 4  # volumes of a complex series, whose imaginary parts give its σ
 _COMPARED_BOX = (64, 64, 24)  # voxels, in which those levels are compared
 
@@ -61,7 +67,7 @@ class EstimateNoise(Transform):
         image = self.network.combine(repeats.values, inside, repeats.frame.is_signed, repeats.validity)
         noise, coils, is_single = image.noise, known.coils or 1.0, len(repeats.values) == 1
         if not repeats.is_magnitude:
-            sigma = noise.sigma if known.sigma is None else _known_sigma(known, noise.sigma * root) / root
+            sigma = noise.sigma if known.sigma is None else _known_sigma(known, noise.sigma * root, inside) / root
             return replace(image, noise=replace(noise, sigma=sigma))
         estimate = noise.sigma
         if coils > 1 or not is_single:
@@ -84,18 +90,18 @@ class EstimateNoise(Transform):
         volumes = modulus(series.values) if series.values.is_complex() else series.values
         counts, factors = volumes.new_tensor(series.counts).view(-1, 1, 1, 1), self._noise_factors(volumes, series)
         levelled = volumes / factors if (factors != 1).any() else volumes
-        scatter, sample, shares = scatter_of_series(
+        scatter, noise_sample, shares = scatter_of_series(
             levelled, inside, partial(self.network.gaussian_sigma, inside=inside)
         )
-        noise = NoiseModel(scatter, sample, is_gaussian=True, coils=0, factors=factors)
+        noise = NoiseModel(scatter, noise_sample, is_gaussian=True, coils=0, factors=factors)
         if series.frame.is_signed:
-            return NoisyImage(series.values, replace(noise, sigma=_known_sigma(known, scatter)), inside)
+            return NoisyImage(series.values, replace(noise, sigma=_known_sigma(known, scatter, inside)), inside)
         estimate = sigma_of_scatter(scatter, levelled, known.coils or 1, inside, shares)
         if not series.is_magnitude:
             some = series.values[:_MOST_TURNED] / factors[:_MOST_TURNED]
             across = sigma_across_phase(some * torch.stack(list(map(smooth_phase, some))).conj(), inside)
             estimate = across.minimum((1 + _SIGMA_ERROR) * estimate)  # phase that cannot be followed raises it
-            return NoisyImage(series.values, replace(noise, sigma=_known_sigma(known, estimate)), inside)
+            return NoisyImage(series.values, replace(noise, sigma=_known_sigma(known, estimate, inside)), inside)
         sigma, coils = _bounded(known, estimate, (levelled / counts.sqrt()).mean(0), inside)
         return NoisyImage(volumes, replace(noise, sigma=sigma, coils=coils, magnitudes=counts), inside)
 
@@ -106,34 +112,66 @@ class EstimateNoise(Transform):
         inside = None if series.frame.measured is None else series.frame.measured[box]
         is_signed, known = series.frame.is_signed, series.known_noise.sigma
         estimate = partial(self.network.gaussian_sigma, inside=inside) if is_signed else self.network.single_image_sigma
-        levels = torch.tensor([median_in_tissue(estimate(one[box]), overall[box], inside) for one in volumes])
-        expected = torch.tensor(series.counts, dtype=torch.float32).rsqrt()
-        levels /= expected
+        maps = torch.stack([estimate(one[box]) * n**0.5 for one, n in zip(volumes, series.counts, strict=True)])
+        levels = torch.tensor([median_in_tissue(one, overall[box], inside) for one in maps])
         ratios = (levels / levels.median()).clamp(1 / _WIDEST_RATIO, _WIDEST_RATIO)
-        ratios = ratios.where(ratios.log().abs() > math.log(_CLEAR_DIFFERENCE), 1)
+        typical = int(levels.median(0).indices)
+        for index in ratios.ne(1).nonzero().flatten().tolist():
+            pair = [index, typical]
+            if not _noise_differs(maps[pair], volumes[pair][:, *box].abs(), float(ratios[index]), inside):
+                ratios[index] = 1
         if known is not None:  # it is the σ of those volumes whose noise is most like it
             misses = (ratios * levels.median() / median_in_tissue(known[box], overall[box], inside)).log().abs()
-            if misses.min() < math.log(_CLEAR_DIFFERENCE) < misses[levels.median(0).indices]:
+            if misses.min() < math.log(_CLEAR_DIFFERENCE) < misses[typical]:
                 ratios /= ratios[misses.argmin()].clone()
-        return (ratios * expected).to(volumes.device).view(-1, 1, 1, 1)
+        return (ratios / torch.tensor(series.counts).sqrt()).to(volumes.device).view(-1, 1, 1, 1)
 
 
-def _known_sigma(known: KnownNoise, estimate: Tensor) -> Tensor:
-    """Beyond a noise mask σ was not measured, so there it may not lie much above the estimate."""
+def _noise_differs(sigmas: Tensor, pair: Tensor, ratio: float, inside: Tensor | None) -> bool:
+    """Whether the first of a `pair` of volumes truly has `ratio` times the second's noise, as their `sigmas` suggest.
+
+    Fine anatomy raises such estimates, above all in a bright b = 0 or M0 volume. But it does so only in places, and
+    by less than the signal rises.
+    """
+    if max(ratio, 1 / ratio) < _CLEAR_DIFFERENCE:
+        return False
+    local = sigmas[0] / sigmas[1]
+    if ratio < 1:
+        return _quantile(1 / local, _FEW_VOXELS, inside) > 1 + _SIGMA_ERROR
+    own, other = blur(pair, 1.5, inside)
+    brighter = _quantile(own / other / local, _FEW_VOXELS, inside)
+    return brighter < 1 and _quantile(local, _FEW_VOXELS, inside) > 1 + _SIGMA_ERROR
+
+
+def _known_sigma(known: KnownNoise, estimate: Tensor, inside: Tensor | None) -> Tensor:
+    """The σ that was given or measured, as far as the `estimate` from the scan itself bears it out."""
     if known.sigma is None:
         return estimate
-    if known.mask is None:
-        return known.sigma
-    return known.sigma.where(known.mask, known.sigma.minimum((1 + _SIGMA_ERROR) * estimate))
+    if known.mask is not None:  # it may hold dim tissue, and beyond it σ was not measured
+        return known.sigma.minimum(estimate * torch.where(known.mask, _CLEAR_DIFFERENCE, 1 + _SIGMA_ERROR))
+    if known.source == NoiseSource.NOISE_SCAN:
+        ratio = _quantile(known.sigma / estimate, 0.75, inside)
+        if ratio < _LEAST_OF_ESTIMATE or ratio > _MOST_OF_ESTIMATE:
+            raise Refusal(
+                f"its noise scan has {ratio:.2g} times the scan's own noise, so it holds signal or has another "
+                "scaling. Give --noise-scan noise alone in the scan's units, or give --sigma."
+            )
+    return known.sigma
 
 
 def _bounded(known: KnownNoise, estimate: Tensor, magnitude: Tensor, inside: Tensor | None) -> tuple[Tensor, float]:
     """The σ of one repeat, and the coils whose floor is to go. With only an estimate of σ, the image bounds that."""
     if known.sigma is not None or (known.coils or 1) == 1:
-        return _known_sigma(known, estimate), known.coils or 1.0
+        return _known_sigma(known, estimate, inside), known.coils or 1.0
     assert known.coils is not None
-    ratio = darkest_over_floor(magnitude, estimate, known.coils, inside)
-    if ratio >= 1 - _SIGMA_ERROR:
-        return estimate * min(1, ratio), known.coils
-    # That floor is too high for any error of σ. So the darkest parts need not be air, and the floor stays well below.
-    return estimate * (1 - _SIGMA_ERROR), max(1.0, known.coils * (ratio / (1 - _SIGMA_ERROR)) ** 4)
+    regions = darkest_over_floor(magnitude, estimate, known.coils, inside)
+    spots = _quantile(blur(magnitude / estimate, 1.0, inside), 0.002, inside) / air_mean(known.coils)
+    if abs(regions - 1) <= _SIGMA_ERROR and 1 - spots / regions < _UNEVEN / known.coils**0.5:  # as air is
+        return estimate * min(1, regions), known.coils
+    # The darkest parts may be tissue, so the floor stays well below them.
+    return estimate, max(1.0, known.coils * min(1, _FLOOR_UNDER_TISSUE * spots) ** 2)
+
+
+def _quantile(values: Tensor, share: float, inside: Tensor | None) -> float:
+    some = sample(values)
+    return float((some if inside is None else some.where(sample(inside), torch.nan)).nanquantile(share))
