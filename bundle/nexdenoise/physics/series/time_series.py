@@ -4,6 +4,7 @@ Denoising leaves few independent fluctuations, which neighbouring voxels and vol
 effects unless enough independent noise remains beside them.
 """
 
+import torch
 from torch import Tensor
 
 from nexdenoise.physics.complex_parts import TINY
@@ -11,19 +12,23 @@ from nexdenoise.physics.filters import sample
 from nexdenoise.physics.tissue import tissue_of
 
 _FEWEST_VOLUMES = 6
-_LARGEST_CHANGE = 0.06  # of the signal; diffusion weighting and relaxation change tissue by more
+_LARGEST_CHANGE = 0.08  # of a typical voxel's signal; diffusion weighting changes it by more
+_LARGEST_DRIFT, _STEADY = 0.04, 0.85  # of the mean signal, and its rank correlation with time; relaxation exceeds both
 _LEAST_SHARE, _LARGEST_SHARE = 0.35, 0.8
 _NOISE_OVER_FLUCTUATION = 2.0  # the ratio of their standard deviations that is aimed at
 
 
 def has_one_contrast(denoised: Tensor) -> bool:
     """Whether (volume, x, y, z) show one image again and again, or two in turn, as fMRI and ASL do."""
-    if len(denoised) < _FEWEST_VOLUMES:
+    if len(denoised) < _FEWEST_VOLUMES or not denoised.any():
         return False
     volumes = _in_tissue(denoised, denoised)[0][::2]  # every other volume, so that ASL's labelling does not count
-    typical = volumes.median(0).values
-    # The median over volumes passes over a few of another kind, such as ASL's M0.
-    return bool((volumes - typical).norm(dim=1).quantile(0.75) < _LARGEST_CHANGE * typical.norm())
+    # Quantiles pass over a few volumes of another kind, such as ASL's M0, and over the edges that motion changes.
+    typical, means = volumes.median(0).values, volumes.abs().mean(1)
+    change = ((volumes - typical).abs().quantile(0.75, 0) / (typical.abs() + TINY)).median()
+    drift = (means.quantile(0.8) - means.quantile(0.2)) / (means.median() + TINY)
+    ranks = torch.stack([means.argsort().argsort(), torch.arange(len(means), device=means.device)]).float()
+    return bool(change < _LARGEST_CHANGE and not (drift > _LARGEST_DRIFT and ranks.corrcoef()[0, 1].abs() > _STEADY))
 
 
 def share_to_leave(noisy: Tensor, denoised: Tensor) -> float:
