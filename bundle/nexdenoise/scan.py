@@ -94,5 +94,5 @@ def first_repeats(contrasts: Sequence[int]) -> list[int]:
 
 
 def is_thick(spacing: Sequence[float], axis: int) -> bool:
-    """Whether voxels are slices along this axis. Training and inference both put such an axis last."""
+    """Whether voxels of this `spacing` are slices along `axis`. Training and inference both put such an axis last."""
     return spacing[axis] > 1.4 * min(spacing)

@@ -61,6 +61,7 @@ def free_gpu_bytes(device: torch.device) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Whether torch or Python raised this error for a lack of memory, on any device."""
     is_worded = isinstance(error, RuntimeError) and any(words in str(error).lower() for words in _NO_MEMORY)
     return is_worded or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
@@ -98,7 +99,7 @@ def window_device(asked: torch.device | str | None, otherwise: torch.device) -> 
 
 @contextmanager
 def placed(network: nn.Module, device: torch.device) -> Iterator[None]:
-    """The weights also keep their present place, as a GPU may have no room for them afterwards."""
+    """Move the network to `device` for a while. Its weights keep their old memory, which a GPU may not give back."""
     with ExitStack() as restore:
         for weight in (*network.parameters(), *network.buffers()):
             if weight.device != device:

@@ -27,7 +27,7 @@ from nexdenoise.networks.weights import digest_of_weights, find_weights
 from nexdenoise.options import Options, files_of
 from nexdenoise.physics.tissue import box_around
 from nexdenoise.scan import Scan
-from nexdenoise.steps import Context, Data, Repeats, ToAcquiredGrid
+from nexdenoise.steps import Context, Data, MeasureNoise, Repeats, ToAcquiredGrid
 from nexdenoise.steps.context import to_device
 from nexdenoise.steps.loading import load
 from nexdenoise.steps.series import BetterAlone
@@ -48,6 +48,12 @@ class Pipeline:
     finishing: Compose  # the config's `postprocessing`
     options: Options
     resample_millimetres: float | None = None
+
+    def __post_init__(self) -> None:
+        # Now, before a transform changes its own state. The options record the arguments of MeasureNoise.
+        steps = [*self.preprocessing.transforms, self.inferer, *self.finishing.transforms]
+        settings = _settings([step for step in steps if not isinstance(step, MeasureNoise)], depth=5)
+        self._steps_digest = hashlib.sha256(repr(settings).encode()).hexdigest()
 
     def __call__(self, scan: Scan | FoundScan, progress: OnProgress | None = None) -> np.ndarray:
         return self.denoise(scan, progress)[0]
@@ -135,12 +141,11 @@ class Pipeline:
             "noise_mask": _identity(given.noise_mask),
             "resample_mm": self.resample_millimetres,
         }
-        steps = [*self.preprocessing.transforms, self.inferer, *self.finishing.transforms]
         return {
             "version": __version__,
             "weights_sha256": digest_of_weights(self.network),
             "options": options,
-            "steps": " ".join(type(step).__name__ for step in steps),
+            "steps_sha256": self._steps_digest,
         }
 
     @property
@@ -173,6 +178,21 @@ class Pipeline:
         whole = output.new_zeros(len(output), *channels.shape[1:])
         whole[box] = output
         return whole
+
+
+def _settings(value: Any, depth: int) -> Any:
+    """The class and the plain attributes of a step, so that a rerun can tell that a config has changed."""
+    if isinstance(value, str | int | float | slice | None):
+        return value
+    if isinstance(value, np.ndarray | Tensor):
+        return value.tolist()
+    if depth == 0 or isinstance(value, torch.nn.Module):
+        return None
+    if isinstance(value, list | tuple):
+        return [_settings(item, depth - 1) for item in value]
+    return type(value).__name__, {
+        key: _settings(item, depth - 1) for key, item in getattr(value, "__dict__", {}).items()
+    }
 
 
 def _identity(given: Any) -> float | str | None:

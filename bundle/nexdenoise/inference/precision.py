@@ -40,7 +40,7 @@ def standard_settings() -> Iterator[None]:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 is slower than float32, so ask for the instructions."""
+    """Whether the device has instructions for bfloat16. Emulating it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).major >= 8  # is_bf16_supported asks the current card instead
     return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()

@@ -19,7 +19,7 @@ from nexdenoise.inference.halo import needed_halo
 from nexdenoise.inference.precision import FastInferer
 
 OnProgress = Callable[[int, int], None]
-# A large scan's windows take the room that aligning its repeats needed. With less, it would be mostly halos.
+# A large scan's windows may take as much memory as aligning its repeats did. Smaller ones would be mostly halo.
 _BYTES_PER_VOXEL_OF_THE_SCAN, _MOST_CPU_BYTES = 48, 2**31
 _MOST_GPU_BYTES = 2**35  # keeps a window's features within what 32-bit kernels can index
 _MOST_WINDOWS = 16  # along one axis
@@ -77,11 +77,16 @@ def _windows(plan: Sequence[Split]) -> int:
 
 
 class HaloInferer(SlidingWindowInferer):
-    """MONAI's inferer, with windows that overlap by the network's halo and a weight map that ignores it.
+    """MONAI's sliding-window inferer without seams: windows overlap by a halo, in which their output is discarded.
 
-    Windows are as large as `roi_size` (-1: any) and the working memory allow. On a CPU that is `gibibytes`, or more
-    for a large scan or halo; on a GPU it is what is free, halved after each out-of-memory error. The network goes
-    to `sw_device` with them. The overlap and the blending follow from the halo, so they are no arguments.
+    The halo is as wide as the network's output depends on its input, so the overlap and the blending are no arguments.
+
+    Args:
+        roi_size: the largest window along each axis; -1 for any.
+        gibibytes: the working memory on a CPU. A large scan or a wide halo gets more. On a GPU it is what is free,
+            halved after each out-of-memory error.
+        reduced_precision: use bfloat16 where the hardware has it.
+        sw_batch_size, sw_device, device, progress: as in MONAI. The network goes to `sw_device` with the windows.
     """
 
     def __init__(

@@ -31,10 +31,13 @@ def conv_norm_relu(inputs: int, outputs: int, dilation: int = 1) -> nn.Sequentia
 
 
 class ComplexImageNet(DenoisingNetwork):
-    """Real and imaginary channels in, and out. The input is `repeats` repeats, or their average if `takes_average`.
+    """A network from the real and imaginary channels of some repeats to those of one image.
 
-    `residual_scale` scales the residual heads and asks for `start_for_short_training`. `remove_phase` takes the smooth
-    phase out of the input and puts it back into the output. The papers do neither.
+    Args:
+        repeats: how many it takes. If the class `takes_average`, only their mean goes in.
+        width: the filters of a layer.
+        residual_scale: scales the residual heads, and asks for `start_for_short_training`. The papers have none.
+        remove_phase: take the smooth phase out of the input, and put it back into the output. The papers do not.
     """
 
     takes_average = takes_any_image = False

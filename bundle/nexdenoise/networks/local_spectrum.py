@@ -30,6 +30,7 @@ class LocalSpectrum(nn.Module):
 
 
 def log_power(coefficients: Tensor) -> Tensor:
+    """log(1 + c²) of each coefficient."""
     return (coefficients * coefficients).log1p_()
 
 

@@ -36,14 +36,15 @@ class _Vote(nn.Module):
 
 
 class NoiseLevelNet(nn.Module):
-    """(batch, x, y, z) positive images to the natural log of σ, on the same grid.
+    """Estimates the noise map of single images: from positive (batch, x, y, z) to the natural log of σ on that grid.
 
-    For a magnitude with a Rayleigh floor, that is σ of one complex component. For any other image, such as a sum of
-    squares or a signed image raised above zero, it is the local standard deviation.
+    For a Rician magnitude, that is the σ of one complex component. For any other image, such as a sum of squares or a
+    signed image raised above zero, it is the local standard deviation.
 
-    It reads the cosine spectrum of each 4³ block, relative to that block's own level, so it knows no units. Flat blocks
-    outvote their neighbours at edges. They vote twice: knowing the first result, a block can tell air, whose mean gives
-    σ closely. Unlike a fixed high-pass filter, this is not fooled by zero-filled k-space or by Rayleigh noise.
+    It reads the cosine spectrum of each 4³ block, relative to that block's own level, so it is independent of units.
+    Each block gives an estimate and a confidence, which are averaged over windows of several sizes; blocks with edges
+    learn a low confidence. This is done twice, since given the first result a block can recognise air, whose mean gives
+    σ closely. Unlike a fixed high-pass filter, this is not misled by zero-filled k-space or by Rayleigh noise.
     """
 
     def __init__(self, width: int = 32) -> None:

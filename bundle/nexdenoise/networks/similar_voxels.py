@@ -43,9 +43,10 @@ def _look_up(tables: Tensor, below: Tensor, above: Tensor, share: Tensor) -> Ten
 
 
 class SimilarVoxels(nn.Module):
-    """A bilateral grid (Chen, Paris and Durand, 2007) whose result the features gate. It reaches 7 voxels.
+    """Averages what the network removed over nearby voxels of the same brightness, and puts back what they all lost.
 
-    A tissue keeps its brightness along folds and thin layers, which no small convolution can follow.
+    It is a bilateral grid (Chen, Paris and Durand, 2007) with a reach of 7 voxels, whose result is weighted by the
+    network's features. A tissue keeps its brightness along folds and thin layers, which no small convolution follows.
     """
 
     def __init__(self, width: int) -> None:

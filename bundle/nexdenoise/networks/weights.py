@@ -21,7 +21,7 @@ SHIPPED = {"default": "model.pt", "large": "large.pt", "paper": "paper.pt"}
 
 
 def find_weights(model: str | Path | None, bundle_root: str | Path = BUNDLE_ROOT) -> Path:
-    """The file of a shipped model's name, or the given file."""
+    """The weights file of `model`: the name of a shipped model, a path, or None for the default."""
     name = "default" if model is None else model
     path = Path(bundle_root, "models", SHIPPED[name]) if name in SHIPPED else Path(name)  # type: ignore[index]
     if not path.is_file():
@@ -72,10 +72,12 @@ def description_of(state: Mapping[str, torch.Tensor]) -> dict[str, Any]:
 
 
 def place(network: DenoisingNetwork, device: str | torch.device) -> DenoisingNetwork:
+    """The network on `device`, with its channels last in memory, which is the faster layout."""
     return network.to(device=device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
 
 def save_weights(network: torch.nn.Module, path: Path) -> None:
+    """Write the network's state dict to `path`, atomically."""
     state = {name: weight.cpu().contiguous() for name, weight in network.state_dict().items()}
     with atomic_path(path) as partial, partial.open("wb") as file:
         torch.save(state, file)

@@ -15,7 +15,7 @@ def power(volume: Tensor) -> Tensor:
 
 
 def modulus(volume: Tensor) -> Tensor:
-    """`abs` without its overflow guard, which is slow. For volumes that were scaled to about 1."""
+    """The magnitude: `abs` without its slow guard against overflow, for volumes that were scaled to about 1."""
     return power(volume).sqrt_() if volume.is_complex() else volume.abs()
 
 

@@ -101,7 +101,7 @@ def _gaussian_matrices(shape: Sequence[int], widths: float | Widths) -> list[Ten
 
 
 def blur(volume: Tensor, widths: float | Widths, inside: Tensor | None = None) -> Tensor:
-    """Gaussian mean, with σ in voxels. Voxels past the border, or not `inside`, do not count."""
+    """The Gaussian mean of (…, x, y, z), with σ `widths` in voxels. Only voxels `inside` the mask count."""
     if inside is not None:
         return blur(volume * inside, widths).div_(blur(inside.float(), widths).clamp_min_(1e-12))
     reach = math.ceil(3 * (max(widths) if isinstance(widths, tuple) else widths))
@@ -150,7 +150,7 @@ def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def average_to(volume: Tensor, shape: Sequence[int]) -> Tensor:
-    """Larger voxels that each take the mean of what they cover, as a slice profile does."""
+    """(…, x, y, z) on a grid of `shape`, whose larger voxels each take the mean of what they cover."""
     averaged = apply_separable(volume, list(map(_averaging_matrix, volume.shape[-3:], shape)))
     return averaged.clone() if averaged.shape == volume.shape else averaged  # callers go on in place
 
@@ -163,7 +163,7 @@ def _averaging_matrix(old: int, new: int) -> Tensor | None:
 
 
 def spread_out(cells: Tensor, shape: Sequence[int]) -> Tensor:
-    """A coarse map on a finer grid."""
+    """A coarse (x, y, z) map on a finer grid of `shape`, by trilinear interpolation."""
     return functional.interpolate(cells[None, None], tuple(shape), mode="trilinear")[0, 0]
 
 
@@ -182,7 +182,7 @@ def unhalve(volume: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def blur_halved(halved: Tensor, widths: Widths) -> Tensor:
-    """`widths` are in whole voxels."""
+    """`blur` for the output of `halve`. The `widths` are in the voxels of the full grid."""
     return blur(halved, (widths[0] / 2, widths[1] / 2, widths[2]))
 
 
@@ -194,7 +194,7 @@ def low_pass_matrix(size: int, cutoff: float, softness: float) -> Tensor:
 
 
 def sample(volume: Tensor, count: int = 200_000) -> Tensor:
-    """At most about `count` voxels, evenly spread and flattened, for statistics of large volumes."""
+    """About `count` evenly spread voxels of (…, x, y, z), as (…, voxel), for statistics of large volumes."""
     flat = volume.flatten(-3)
     step = max(1, flat.shape[-1] // count)
     while math.gcd(step, flat.shape[-1]) > 1:  # a step that divides an axis would visit only some planes

@@ -9,30 +9,32 @@ from torch import Tensor
 
 from nexdenoise.physics.filters import average_to, blur, sample
 
-_BRIGHT_END = 0.99  # a quantile
-_SOLID = 0.95  # of a voxel's neighbours
+_SOLID = 0.95  # the share of a voxel's neighbours that are zero within a masked region
 _CELL = 4  # voxels
-_DIMMEST = 0.5  # of the threshold between the dark and the bright half of the values
+_DIMMEST = 0.5  # how far the threshold is lowered towards the dark mean, to include dim tissue
 
 
 def percentile_99(values: Tensor) -> float:
-    """Of one volume, or of the mean modulus of several. Zeros and values that are not finite do not count."""
+    """The 99th percentile of the modulus of (x, y, z), or of the mean one of (volume, x, y, z), without 0 and NaN."""
     moduli = sample(values).abs()
     moduli = (moduli.mean(0) if values.ndim == 4 else moduli).cpu()
     moduli = moduli[moduli.isfinite() & (moduli > 0)]
     if len(moduli) == 0:  # the sample can miss a tiny object
         moduli = sample(values[values.isfinite() & (values != 0)].abs()[None, None])
-    return float(np.quantile(moduli.cpu().numpy(), _BRIGHT_END)) if len(moduli) else 1.0  # torch's would sort
+    return float(np.quantile(moduli.cpu().numpy(), 0.99)) if len(moduli) else 1.0  # torch's would sort
 
 
 def is_masked(zeros: Tensor) -> Tensor:
-    """Those zeros that form regions. In a signed image of whole numbers, lone ones are measurements."""
+    """Of the (…, x, y, z) mask `zeros`, those that form regions. In whole numbers, lone zeros are measurements."""
     in_plane = (1.0, 1.0, 0.0)
     return zeros & (blur((blur(zeros.float(), in_plane) > _SOLID).float(), (1.5, 1.5, 0.0)) > 0)
 
 
 def tissue_of(smooth: Tensor) -> Tensor:
-    """Where a blurred magnitude is well above its darkest parts. An image with no air is all tissue."""
+    """The one definition of tissue: where a blurred (x, y, z) magnitude is well above its darkest parts.
+
+    The threshold lies between the means of the dark and the bright voxels. An image with no air is all tissue.
+    """
     values = sample(smooth, 100_000).contiguous().cpu()  # the iteration would keep a GPU waiting
     threshold = (values.mean() + values.max()) / 4
     for _ in range(8):  # Ridler and Calvard's iteration
@@ -55,7 +57,7 @@ def median_in_tissue(values: Tensor, image: Tensor, inside: Tensor | None = None
 
 
 def box_of_tissue(magnitude: Tensor) -> tuple[slice, ...]:
-    """With a margin of air, where there is any."""
+    """The bounding box of the tissue in an (x, y, z) magnitude, with a margin of air where there is any."""
     cells = [math.ceil(size / _CELL) for size in magnitude.shape]
     places = tissue_of(blur(average_to(magnitude, cells), 0.5).cpu()).nonzero()
     if not len(places):
@@ -67,7 +69,7 @@ def box_of_tissue(magnitude: Tensor) -> tuple[slice, ...]:
 
 
 def box_around(mask: Tensor, margin: int, grid: int) -> list[slice]:
-    """It starts at multiples of `grid`. An empty mask gets the whole volume."""
+    """The bounding box of an (x, y, z) `mask` plus a `margin`, starting at multiples of `grid`. All if it is empty."""
     box = []
     for axis, size in enumerate(mask.shape):
         planes = mask.byte().amax([other for other in range(3) if other != axis]).nonzero()[:, 0].tolist() or [0, size]

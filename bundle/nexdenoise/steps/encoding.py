@@ -31,7 +31,7 @@ class EncodeInput(Transform):
             channels[index] = own
             stack.append(replace(encoded, noise=replace(encoded.noise, sample=None)))
         measured = context.measured
-        if not context.is_series:  # the largest scans need the room that the sample and the phase take
+        if not context.is_series:  # free the sample and the phase, which matters for the largest scans
             has_done_with_phase = measured.values.is_complex() and context.phasor is None and not context.unresampled
             values = stack[0].values if has_done_with_phase else measured.values
             measured = replace(measured, values=values, noise=replace(measured.noise, sample=None), repeats=None)

@@ -10,20 +10,22 @@ from torch import Tensor
 
 
 def air_mean(coils: float) -> float:
-    """The floor: 1.25 for one coil, and nearly √(2 coils) for many."""
+    """The mean of noise alone, which is the floor: 1.25 for one coil, and nearly √(2 coils) for many."""
     return math.sqrt(2) * math.exp(math.lgamma(coils + 0.5) - math.lgamma(coils))
 
 
 def air_variance(coils: float) -> float:
-    """From 0.43 for one coil up to 0.5."""
+    """The variance of noise alone: from 0.43 for one coil up to 0.5."""
     return 2 * coils - air_mean(coils) ** 2
 
 
 def rician_variance(snr: Tensor, coils: float = 1) -> Tensor:
+    """The variance of a magnitude with this true signal. It rises to 1 with the signal."""
     return _variance(snr.square() + 2 * coils, coils)
 
 
 def rician_mean(snr: Tensor, coils: float = 1) -> Tensor:
+    """The mean of a magnitude with this true signal. Its excess over the signal is the Rician bias."""
     return (snr.square() + 2 * coils - rician_variance(snr, coils)).sqrt()
 
 

@@ -15,18 +15,23 @@ from nexdenoise.physics.tissue import brightest_box, tissue_of
 _SHORTEST_AXIS, _SMALLEST_GRID = 24, 12
 _LARGEST_SAMPLE = 64  # planes
 _NARROWEST, _WIDEST = 0.2, 0.85  # of the grid's band; a smaller change is not worth making
-# Power at 0.8 of an edge over the most beyond it. Anatomy alone falls by 2 or 3. A header's word needs less proof.
+# A frequency is the band's edge if the power at 0.8 of it exceeds all power beyond it by a factor of 12, or of 4 if a
+# header names it. Anatomy alone falls by a factor of 2 or 3.
 _INSIDE, _EDGE, _STATED_EDGE = 0.8, 12.0, 4.0
 _SHARP_STEP, _FLAT = 2.5, 1.6  # ratios of power over two lines
 _PLATEAU = 12.0  # the most that power falls from 0.4 to 0.8 of an edge
-# Noise beyond the band, in σ². A magnitude spreads up to 0.25 there, in air; rounding and soft windows, anywhere.
+# Stray noise beyond the band, in σ². Taking the magnitude causes it in air; rounding and soft windows, anywhere.
 _STRAY_IN_AIR, _STRAY_ANYWHERE = 0.56, (0.04, 0.3)
 
 
 def acquired_shape(image: Tensor, stated: Sequence[int | None] = (None, None, None)) -> tuple[int, ...]:
-    """The smallest grid that holds the image's band. `stated` is a header's matrix, which the data must bear out.
+    """The matrix that was acquired: the smallest grid that holds the image's band of k-space.
 
     Partial Fourier leaves one side of k-space whole, and with it the grid.
+
+    Args:
+        image: (x, y, z), real or complex.
+        stated: the matrix in a header, which counts only if the spectrum bears it out.
     """
     # All lines show the same band, so a slab will do for the two longest axes, and another for the third.
     order, shape = sorted(range(3), key=lambda axis: image.shape[axis]), list(image.shape)
@@ -46,7 +51,10 @@ def acquired_shape(image: Tensor, stated: Sequence[int | None] = (None, None, No
 
 
 def _noise_of_tissue(image: Tensor) -> Tensor:
-    """Detail of an even strength, so that edges do not outweigh the noise. The magnitude of air has no sharp band."""
+    """The high-passed tissue, scaled to an even strength so that edges do not outweigh the noise.
+
+    The air of a magnitude is left out, since taking the magnitude spreads its noise beyond the band.
+    """
     detail = image - blur(image, 2.5)
     window = tissue_of(blur(modulus(image), 1.5)) | image.is_complex()
     for axis, size in enumerate(image.shape):
@@ -78,7 +86,7 @@ def _acquired_size(detail: Tensor, image: Tensor, axis: int, stated: int | None)
 
 
 def _exact_size(noise: Tensor, whole: Tensor, edge: int) -> int:
-    """The window on the tissue blurs an edge. A sharp one shows to the line in the whole image."""
+    """The matrix near an `edge` of the noise's spectrum. Masking the tissue blurs that, but not the whole image's."""
     lines = torch.arange(int(_INSIDE * edge), min(edge + 1, len(whole) - 3))
     has_ended = whole[lines + 1] < _FLAT * whole[lines + 3] + 0.01 * whole[lines - 1]
     is_on_plateau = whole[lines - 1] > whole[(lines * _INSIDE).long()] / _STATED_EDGE
@@ -105,7 +113,10 @@ def _fourier_matrix(old: int, new: int) -> Tensor:
 
 
 def on_grid(volume: Tensor, shape: Sequence[int], inside: Tensor | None = None) -> Tensor:
-    """Interpolate as zero-filling does. A coarser grid takes samples, unfiltered, so that noise keeps its law."""
+    """Interpolate (…, x, y, z) to `shape`, as zero-filling does. Voxels that are not `inside` are filled in first.
+
+    A coarser grid takes samples without filtering, so that the noise of a magnitude keeps its distribution.
+    """
     volume = _continued(volume, inside)
     sizes = zip(volume.shape[-3:], shape, strict=True)
     return apply_separable(volume, [None if old == new else _fourier_matrix(old, new) for old, new in sizes])
@@ -128,9 +139,9 @@ def map_on_grid(volume: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def more_than_noise(missed: Tensor, sigma: Tensor, over_air: Tensor) -> Tensor:
-    """Of what the acquired grid misses of an image, the part that must be kept so that a wrong band does not blur.
+    """Of what the acquired grid `missed` of an image, the part that exceeds stray noise. It changes in place.
 
-    `over_air` is the power of the signal over that of air.
+    All are (x, y, z). `over_air` is the power of the signal over that of air.
     """
     strength = blur(power(missed), 1.0).div_(sigma.square()).add_(TINY)
     anywhere = (2 * sample(strength).quantile(0.1)).clamp(*_STRAY_ANYWHERE)

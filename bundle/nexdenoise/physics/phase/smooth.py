@@ -15,11 +15,14 @@ from nexdenoise.scan import FEW_SLICES
 
 _SIGNIFICANT = 3.0**2  # in noise variances
 _MEDIAN_OF_SQUARED_NORMAL = 0.455
-_COHERENT = 0.6  # how well slices must agree with their neighbours, against voxels within them
+_COHERENT = 0.6  # the correlation of phase across slices, over that within them, from which slices agree
 
 
 def smooth_phase(image: Tensor, sigma: Tensor | None = None) -> Tensor:
-    """Unit phasors that follow a complex image's phase but not its noise, whose σ per component is `sigma`."""
+    """Unit phasors that follow the phase of a complex (x, y, z) `image`, but not its noise.
+
+    `sigma` is the map of the noise in one component. By default one value is estimated.
+    """
     if sigma is None:
         sigma = (1.5 * rough_sigma(modulus(image))).expand(image.shape)
     flat, ramps, slice_axis, coherent = _without_ramps(image.clone())
@@ -28,27 +31,28 @@ def smooth_phase(image: Tensor, sigma: Tensor | None = None) -> Tensor:
 
 
 def wide_phase(image: Tensor) -> Tensor:
-    """As `smooth_phase`, but leaving local fields in the image."""
+    """As `smooth_phase`, but so smooth that local fields, as around a vein, stay in the image."""
     flat, ramps, slice_axis, coherent = _without_ramps(image.clone())
     return _turn(unit(_mean_of_others(flat, (3.0, 3.0, 3.0) if coherent else _in_plane(4.0, slice_axis))), ramps)
 
 
 def closer_phase(image: Tensor, smooth: Tensor) -> Tensor:
-    """A second round, within the slices of the last axis, for phase that changes too quickly across them."""
+    """Refine the phasors `smooth` within each slice of the last axis, where phase changes quickly across slices."""
     return unit(_mean_of_others(image * smooth.conj(), _in_plane(4.0, 2))).mul_(smooth)
 
 
 def align_phase(repeat: Tensor, first: Tensor) -> None:
-    """Turn a complex repeat, in place, onto the first one's phase, as far as their difference is smooth."""
+    """Rotate a complex (x, y, z) `repeat`, in place, onto the phase of `first`, where their difference is smooth."""
     sigma = blur(voxelwise(lambda a, b: (modulus(a) - modulus(b)).square_() * (a * b != 0), first, repeat), 3.0)
-    # Moduli do not feel the drift. Their difference misses up to half of the noise's power, hence not 0.5.
+    # The σ of the product of the two. Magnitudes do not depend on the drift, but in air their difference has only
+    # half of the noise's power, hence the factor 0.7 in place of 0.5.
     voxelwise(lambda v, a, b: (power(a).add_(power(b)) * v * 0.7).sqrt_(), sigma, first, repeat, out=sigma)
     flat, ramps, slice_axis, coherent = _without_ramps(voxelwise(lambda a, b: a * b.conj(), first, repeat))
     widest = (5.0, 5.0, 5.0) if coherent else _in_plane(8.0, slice_axis)
     stages = [widest, _in_plane(2.5, slice_axis)]
     _turn(repeat, ramps)
-    # The wide phase goes out first, since a mean is biased where phase curves or tissue ends. Then each slice's own:
-    # 2D slices jitter even where they are coherent.
+    # The smoothest part is removed first, since a mean is biased where phase curves or tissue ends. Then each slice's
+    # own offset is, since the phase of 2D slices jitters even where they agree.
     in_plane = [axis for axis in range(3) if axis != slice_axis]
     _move_phase(_mean_of_others(flat, widest), flat, repeat)
     _move_phase(flat.sum(in_plane, keepdim=True), flat, repeat)
@@ -62,14 +66,17 @@ def _move_phase(estimate: Tensor, source: Tensor, target: Tensor) -> None:
 
 
 def drift_degrees(before: Tensor, after: Tensor) -> float:
-    """The median turn of the tissue."""
+    """The median angle, over the tissue, between a complex (x, y, z) image `before` and `after` its alignment."""
     turn = sample(before, 20_000) * sample(after, 20_000).conj()
     turn = turn.cpu()[None, None]
     return math.degrees(median_in_tissue(turn.angle().abs(), turn.abs().sqrt()))
 
 
 def denoised_phase(image: Tensor, smooth: Tensor, sigma: Tensor) -> Tensor:
-    """Unit phasors: `smooth` where the image departs from it only by noise, and the image's own where by more."""
+    """Unit phasors: `smooth` where the complex `image` departs from it only by noise, and elsewhere the image's own.
+
+    All are (x, y, z), and `sigma` is the noise of one component.
+    """
 
     def blend(image: Tensor, smooth: Tensor, departure: Tensor, around: Tensor) -> Tensor:
         return _blend(image * smooth.conj(), torch.maximum(around / 2, departure / _SIGNIFICANT)).mul_(smooth)
@@ -83,9 +90,11 @@ def _in_plane(width: float, slice_axis: int) -> Widths:
 
 
 def _without_ramps(field: Tensor) -> tuple[Tensor, list[Tensor], int, bool]:
-    """Take the linear phase out, in place.
+    """Take the linear phase out of `field`, in place.
 
-    Also gives its factors, the axis along which neighbours agree least, and whether they do at all.
+    Returns:
+        The field; the ramps, as factors; the axis along which neighbours agree least in phase, which is taken for
+        that of the slices; and whether they agree along it at all. If not, each slice's own ramp is out too.
     """
     flat, correlations = field.flatten(), field.new_zeros(3)
     for axis, size in enumerate(field.shape):
@@ -137,12 +146,13 @@ def _follow(field: Tensor, sigma: Tensor, stages: list[Widths]) -> Tensor:
 
 
 def _mean_of_others(field: Tensor, widths: Widths) -> Tensor:
-    """Without each voxel's own share, which within a slice is large enough to turn its noise into signal."""
+    """A Gaussian mean without the voxel itself, whose own share would otherwise turn its noise into signal."""
     own_share = math.prod(1 / (math.sqrt(math.tau) * width) for width in widths if width)
     return blur(field, widths).sub_(field, alpha=own_share)
 
 
 def _correct(phasor: Tensor, mean: Tensor, sigma: Tensor, variance_kept: float) -> None:
+    """Move `phasor`, in place, towards the phase of a narrower `mean`, where that differs by more than its noise."""
     # Correlated noise averages down more slowly than white noise.
     seen = _departure(sample(mean, 20_000) * sample(phasor, 20_000).conj()) / (sample(sigma, 20_000).square() + TINY)
     least = _SIGNIFICANT * (seen.median() / _MEDIAN_OF_SQUARED_NORMAL).clamp(variance_kept, 4 * variance_kept)

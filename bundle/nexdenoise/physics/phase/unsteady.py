@@ -17,16 +17,24 @@ from nexdenoise.scan import FEW_SLICES
 
 _NOISE_WIDTHS = (3.0, 3.0, 3.0)  # voxels
 _SAMPLED_PLANES = 32
-_DOUBT_OF_VARIANCE = 0.12  # by how much an estimate may be too low
+_VARIANCE_ERROR = 0.12  # by how much an estimate may be too low
 _ABOVE_AIR = 1.45  # σ; the mean magnitude of air is 1.25
-_WORTH_A_SECOND_ROUND = 0.01  # of the voxels
-_BY_CHANCE, _MOST_UNFOLLOWED = 0.0005, 0.2  # of the tissue
+_WORTH_A_SECOND_ROUND = 0.01  # the share of voxels whose phase was missed, from which it is refined
+_BY_CHANCE, _MOST_UNFOLLOWED = 0.0005, 0.2  # shares of the tissue: below the first none counts, above the second all
 
 
 def settle_phases(repeats: Tensor, valid: Tensor, within_slices: bool) -> Tensor | None:
-    """Wherever aligned repeats still differ in phase by more than noise, give them one phase, in place.
+    """Where aligned repeats still differ in phase by more than noise, give them one phase, in place.
 
-    Returns the regions where that was done, whose mean is then one of magnitudes. Lone voxels are not among them.
+    Their complex mean would cancel signal there. It becomes the mean of their magnitudes.
+
+    Args:
+        repeats: complex (repeat, x, y, z).
+        valid: of the same shape; where each repeat has its own value.
+        within_slices: no test crosses the last axis.
+
+    Returns:
+        The (x, y, z) regions that were changed, or None. Single voxels are changed too, but not listed.
     """
 
     def scatters(repeats: Tensor, valid: Tensor) -> Tensor:
@@ -61,7 +69,10 @@ def settle_phases(repeats: Tensor, valid: Tensor, within_slices: bool) -> Tensor
 
 
 def followed_phase(image: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor | None]:
-    """The smooth phase, and the regions where the image departs from it by more than noise."""
+    """The smooth phase of a complex (x, y, z) `image`, and the regions where the image departs from it, or None.
+
+    `sigma` is the noise of one component. In those regions the real part would lose signal.
+    """
     phasor = smooth_phase(image, sigma)
     lost = _unfollowed(image, phasor, sigma)
     if lost is not None and lost.count_nonzero() > _WORTH_A_SECOND_ROUND * lost.numel():
@@ -72,22 +83,25 @@ def followed_phase(image: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor | None]
 
 def _unfollowed(image: Tensor, smooth: Tensor, sigma: Tensor) -> Tensor | None:
     across = voxelwise(lambda z, u, s: (z * u.conj()).imag / s, image, smooth, sigma)
-    redundant = correlation_lengths(across)
+    lengths = correlation_lengths(across)
     return _beyond_noise(
-        across.square_(), 1, redundant, voxelwise(modulus, image).div_(sigma), image.shape[2] < FEW_SLICES
+        across.square_(), 1, lengths, voxelwise(modulus, image).div_(sigma), image.shape[2] < FEW_SLICES
     )
 
 
 def _beyond_noise(
-    squares: Tensor, freedom: int, redundant: Sequence[float], snr: Tensor, within_slices: bool
+    squares: Tensor, freedom: int, lengths: Sequence[float], snr: Tensor, within_slices: bool
 ) -> Tensor | None:
-    """Where local means of normalised squares are clearly above 1. If that is much of the tissue, everywhere."""
+    """Where local means of `squares`, which noise alone gives a mean of 1, are clearly higher.
+
+    If that is much of the tissue, it is everywhere. `lengths` are the noise's correlation lengths.
+    """
     halved = halve(squares.clamp_max_(_chi_square_limit(freedom)))  # a lone voxel does not count for its neighbours
     found = torch.zeros_like(halved, dtype=torch.bool)
     for widths in [(2.5, 2.5, 0.0), (6.0, 6.0, 0.0)] if within_slices else [(2.5, 2.5, 0.0), (4.0, 4.0, 4.0)]:
-        kept = blur_variance(squares.shape, widths) * math.prod(r for r, w in zip(redundant, widths, strict=True) if w)
-        found |= blur_halved(halved, widths) > _DOUBT_OF_VARIANCE + _chi_square_limit(freedom / min(kept, 1))
-    has_signal = blur_halved(halve(snr), _NOISE_WIDTHS) > _ABOVE_AIR  # air has none to lose
+        kept = blur_variance(squares.shape, widths) * math.prod(r for r, w in zip(lengths, widths, strict=True) if w)
+        found |= blur_halved(halved, widths) > _VARIANCE_ERROR + _chi_square_limit(freedom / min(kept, 1))
+    has_signal = blur_halved(halve(snr), _NOISE_WIDTHS) > _ABOVE_AIR  # air has no signal to lose
     share = float((found & has_signal).count_nonzero() / has_signal.count_nonzero().clamp_min(1))
     if share < _BY_CHANCE:
         return None

@@ -21,7 +21,7 @@ _SHORTEST_AXIS = 8  # along a shorter one, motion is not measured
 _MOST_STEPS, _SETTLED = 30, 0.003  # voxels a step
 _LEAST_OVERLAP = 0.3
 _WELL_INSIDE = 0.8  # the share of a blurred voxel that is not zeroed
-_CLEARLY_BETTER = 0.15
+_CLEARLY_BETTER = 0.15  # the share by which one pose's misfit must be below another's
 # The misfit that a motion must remove: in the noise variances of one independent point, and as a share of all.
 _SIGNIFICANT, _LEAST_EXPLAINED, _EXPLAINED_PER_VOXEL = 40.0, 0.02, 0.15
 _LEAST_EXPLAINED_BY_A_SLICE = 0.3  # it has so little anatomy that motion through it can look like motion within it
@@ -58,7 +58,7 @@ def find_motion(first: Tensor, second: Tensor, spacing: Sequence[float], within_
         pose = far
     for level in levels[1:]:
         pose = level.fit(pose, together=True)
-    for axis in range(3):  # along a featureless one the fit drifts, to no gain
+    for axis in range(3):  # along an axis without features, such as a cylinder's, the fit drifts for no gain
         nearer = pose.clone()
         nearer[:, axis, 3] = 0
         if (
@@ -66,7 +66,7 @@ def find_motion(first: Tensor, second: Tensor, spacing: Sequence[float], within_
             and not finest.is_better(pose, nearer, _CLEARLY_BETTER, together=True).all()
         ):
             pose = nearer
-    # True motion of several voxels explains much. Unequal noise floors can draw a fit as far, and explain little.
+    # True motion of several voxels removes much of the misfit. A fit misled by unequal noise floors removes little.
     least = min(max(_LEAST_EXPLAINED, _EXPLAINED_PER_VOXEL * _rms(finest.displacement(pose) / finest.step)), 0.25)
     if not finest.is_better(pose, still, least, together=True).all():
         pose = still
@@ -87,7 +87,7 @@ def find_motion(first: Tensor, second: Tensor, spacing: Sequence[float], within_
 
 
 def about_their_middle(motions: Sequence[Motion | None]) -> list[Motion]:
-    """Small motions, None for no motion, as seen from their mean position."""
+    """Small motions from the first repeat, or None for none, as motions from the mean position of all."""
     found = [motion for motion in motions if motion is not None]
     still = Motion(torch.eye(3).to(found[0].shift).expand_as(found[0].rotation), 0 * found[0].shift, 0, 0, 0)
     poses = [motion or still for motion in motions]
@@ -141,7 +141,10 @@ class _Pyramid:
 
 
 class _Level:
-    """Two blurred volumes, compared at the first one's steepest points. Slices that move apart are a batch."""
+    """One level of the pyramid: two blurred volumes, compared where the first has its steepest gradients.
+
+    A pose is a (batch, 4, 4) rigid transform in mm. The batch is the slices if they move apart, and else one volume.
+    """
 
     def __init__(
         self, pair: Tensor, filled: Tensor | None, extents: Sequence[float], free: Sequence[bool], within_slices: bool
@@ -215,7 +218,10 @@ class _Level:
         return pose
 
     def fit(self, pose: Tensor, together: bool) -> Tensor:
-        """Inverse compositional Gauss–Newton. Only the first volume's slopes are used, so noise draws it to no grid."""
+        """Refine a pose by inverse compositional Gauss–Newton steps, for all slices `together` or for each.
+
+        Only the first volume's gradients are used, so interpolation of the second's noise does not bias the result.
+        """
         brightness = torch.zeros_like(self.brightness[:, 0])
         for _ in range(_MOST_STEPS):
             difference = self._difference(pose) - (self.brightness @ brightness[..., None])[..., 0]
@@ -245,6 +251,7 @@ class _Level:
         return misfit if overlap > _LEAST_OVERLAP else misfit + torch.inf
 
     def is_better(self, pose: Tensor, rival: Tensor, least_share: float, together: bool) -> Tensor:
+        """Whether `pose` has a lower misfit than its `rival`, both significantly and by `least_share` of it."""
         ours, theirs = self.misfit(pose, rival, together), self.misfit(rival, pose, together)
         points = self.values.shape[1] * self.independent
         if together:

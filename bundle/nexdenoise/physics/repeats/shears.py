@@ -18,12 +18,12 @@ _CHUNK_VOXELS = 2**20
 
 
 def undo_motion(volume: Tensor, motion: Motion, spacing: Sequence[float]) -> Tensor:
-    """The second volume of `motion` on the first one's grid. What lay outside its own grid is mirrored anatomy."""
+    """The second (x, y, z) volume of `motion` on the first one's grid, with `spacing` in mm. Its faces are mirrored."""
     return _slide_all(volume, _shears(motion, spacing), mirror=True)
 
 
 def still_covered(measured: Tensor, motion: Motion, spacing: Sequence[float]) -> Tensor:
-    """Where `undo_motion` draws on `measured` voxels."""
+    """Where the result of `undo_motion` comes from voxels of the (x, y, z) mask `measured`."""
     return _slide_all(measured.float(), _shears(motion, spacing), mirror=False) > 0.7
 
 

@@ -9,18 +9,19 @@ from torch.nn import functional
 
 from nexdenoise.physics.filters import blur, blur_variances, sample
 
-_SLAB = 2**22  # values
-_LEAST_EXCESS = 1.02  # of a component's variance over the most that noise gives one
-_FEWEST, MOST_COMPONENTS, _MOST_LOCAL = 3, 20, 4  # components for the network
-_ANGLES, _SWEEPS, _MOST_DETAILS = 17, 2, 15_000
-_KNEE, _LEAST_GAIN = 4.0, 0.3  # σ², from which a detail costs little more; and per root of the details
-_COST_OF_NOISE, _FAINT = 0.194, 0.02  # of one detail, with that knee
-_NO_SAVING = 0.95
+_SLAB = 2**22  # values that are converted to float64 at a time
+_LEAST_EXCESS = 1.02  # of a component's variance over the most that noise gives one (Marchenko and Pastur, 1967)
+_FEWEST, MOST_COMPONENTS, _MOST_LOCAL = 3, 20, 4  # components that the network denoises
+_ANGLES, _SWEEPS, _MOST_DETAILS = 17, 2, 15_000  # the effort of the search for a rotation
+_KNEE = 4.0  # σ², from which a larger wavelet coefficient costs little more
+_LEAST_GAIN = 0.3  # of cost, times the root of the number of coefficients; noise alone gains less by a rotation
+_COST_OF_NOISE, _FAINT = 0.194, 0.02  # the mean cost of noise alone, and the least excess that counts as detail
+_NO_SAVING = 0.95  # of the cost
 _SIGNIFICANT = 4.5  # standard deviations
 
 
 def principal_axes(volumes: Tensor) -> tuple[Tensor, Tensor]:
-    """Each component's energy, and its (component, volume) weights. The strongest come first."""
+    """For (volume, …): each principal component's energy, and its (component, volume) weights. Strongest first."""
     products = torch.zeros(len(volumes), len(volumes), dtype=torch.float64, device=volumes.device)
     for part in volumes.flatten(1).split(max(1, _SLAB // len(volumes)), 1):
         products.addmm_(precise := part.double(), precise.T)  # the noise may lie 10⁴ below the signal
@@ -29,13 +30,22 @@ def principal_axes(volumes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def project(axes: Tensor, volumes: Tensor) -> Tensor:
+    """The (component, …) that the (component, volume) weights `axes` make of (volume, …)."""
     return torch.tensordot(axes, volumes, 1)
 
 
-def axes_with_signal(volumes: Tensor, voxels: int, redundancy: float) -> Tensor:
-    """Those of the principal axes that stand out of the noise, in all `voxels` that were measured or in a few."""
+def axes_with_signal(volumes: Tensor, voxels: int, correlation: float) -> Tensor:
+    """The (component, volume) weights of the components that hold more than noise, in the whole scan or in a spot.
+
+    Args:
+        volumes: (volume, x, y, z), in units of σ.
+        voxels: how many were measured.
+        correlation: how many voxels are worth one independent voxel.
+    """
     energies, axes = principal_axes(volumes)
-    noise = min(voxels, float(energies[len(energies) * 3 // 4])) * (1 + math.sqrt(len(axes) * redundancy / voxels)) ** 2
+    noise = (
+        min(voxels, float(energies[len(energies) * 3 // 4])) * (1 + math.sqrt(len(axes) * correlation / voxels)) ** 2
+    )
     count = min(max(int((energies > _LEAST_EXCESS * noise).sum()), _FEWEST), MOST_COMPONENTS)
     if len(axes) > count + 1 and volumes.any():
         axes = torch.cat([axes[:count], _local_axes(volumes, axes[count:]) @ axes[count:]])
@@ -43,9 +53,10 @@ def axes_with_signal(volumes: Tensor, voxels: int, redundancy: float) -> Tensor:
 
 
 def sparsest_mixture(components: Tensor) -> Tensor:
-    """The rotation of the components that leaves their detail in the fewest places, where it is easiest to keep.
+    """The rotation of (component, x, y, z) that leaves their detail in the fewest places, where it is easiest to keep.
 
-    Principal components blend volumes that have little in common, such as those before and after a movement.
+    Principal components blend volumes that have little in common, such as those before and after a movement. The
+    rotation is an orthogonal (component, component) matrix, found for one pair of components at a time.
     """
     details = _details(components)
     rotation = torch.eye(len(components)).to(details)
@@ -60,7 +71,7 @@ def sparsest_mixture(components: Tensor) -> Tensor:
 
 
 def is_full_rank(volumes: Tensor) -> bool:
-    """Whether no mixture of the volumes holds their detail at much less cost than they do themselves."""
+    """Whether the volumes have detail, and no mixture of them holds it more sparsely than they do themselves."""
     components = project(principal_axes(volumes)[1], volumes)
     mixed = project(sparsest_mixture(components), components)
     after, before = (float(_cost(_details(one)).mean()) - _COST_OF_NOISE for one in (mixed, volumes))
@@ -68,6 +79,7 @@ def is_full_rank(volumes: Tensor) -> bool:
 
 
 def _cost(details: Tensor) -> Tensor:
+    """A measure of how many wavelet coefficients are large: the lower, the sparser."""
     return details.square().div_(_KNEE).log1p_()
 
 
@@ -86,7 +98,7 @@ def _details(components: Tensor) -> Tensor:
 
 
 def _local_axes(volumes: Tensor, weak: Tensor) -> Tensor:
-    """Mixtures of the `weak` axes that hold a local change, such as an activation. The whole scan's noise drowns it."""
+    """Mixtures of the `weak` axes that hold a local change, such as an activation, too small to show in the whole."""
     pooled = functional.avg_pool3d(volumes, [min(2, size) for size in volumes.shape[1:]], ceil_mode=True)
     smooth = blur(project(weak, pooled), 0.6)
     energy, is_measured = smooth.square().mean(0), pooled.any(0)
