@@ -18,6 +18,7 @@ _UNUSED_BY_INFERENCE = (
     "matplotlib",
     "onnx",
     "onnxruntime",
+    "pandas",
     "PIL",
     "pydicom",
     "scipy.ndimage",
