@@ -64,8 +64,8 @@ def assert_usable_from_python(python, bundle, tmp_path):
     # From the folder above the bundle, `import nexdenoise` would find the bundle itself and not its package.
     data = write_subjects(tmp_path / "data")
     run(python, "-c", USE_FROM_PYTHON, bundle.parent, tmp_path / "loaded.pt", data, cwd=bundle.parent)
-    packed = [torch.load(bundle / "models" / file) for file in ("model.pt", "large.pt")]
-    torch.testing.assert_close(torch.load(tmp_path / "loaded.pt"), packed, rtol=0, atol=0)
+    packed = [torch.load(bundle / "models" / file) for file in ("model.pt", "large.pt")]  # the second in float16
+    torch.testing.assert_close(torch.load(tmp_path / "loaded.pt"), packed, rtol=0, atol=0, check_dtype=False)
 
 
 def test_the_zip_has_one_folder_with_the_zoos_files_and_no_strays(archive):
@@ -148,14 +148,16 @@ class TestInACleanEnvironment:
     @pytest.fixture(scope="class")
     @staticmethod
     def python(python_of):
-        assert "No module named" in run(python_of("zoo"), "-c", "import nexdenoise", status=1)
-        return python_of("zoo")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("PYTHONPATH", raising=False)  # it may name a checkout
+            assert "No module named" in run(python_of("zoo"), "-c", "import nexdenoise", status=1)
+            yield python_of("zoo")
 
     @pytest.fixture(scope="class")
     @staticmethod
     def downloaded(python, tmp_path_factory):
         dist, folder = tmp_path_factory.mktemp("served"), tmp_path_factory.mktemp("downloads")
-        run(sys.executable, SCRIPTS / "build_zip.py", "--output", dist)
+        run(sys.executable, SCRIPTS / "build_zip.py", "--output", dist, PYTHONPATH=str(BUNDLE_ROOT / "bundle"))
         with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=dist)) as server:
             threading.Thread(target=server.serve_forever, daemon=True).start()
             url = f"http://127.0.0.1:{server.server_port}/nexdenoise_v{__version__}.zip"
