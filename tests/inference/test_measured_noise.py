@@ -144,9 +144,11 @@ def test_the_line_the_sidecar_and_the_report_have_one_sigma(tmp_path, capsys, op
         assert float(re.search(r"σ = ([\d.]+)", text)[1]) == pytest.approx(record["noise"]["sigma"], abs=0.06)
 
 
-def test_each_of_many_volumes_may_have_its_own_noise_level():
-    sigmas = np.repeat([0.04, 0.02], [12, 8])
-    _, found = found_in(scanned(diffusion(CLEAN, np.repeat([0, 1000], [2, 18])), 1, sigma=sigmas)[..., 0], series=True)
+@pytest.mark.parametrize(("counts", "given"), [([12, 8], None), ([2, 18], noise(1))], ids=["alone", "noise scan"])
+def test_each_of_many_volumes_may_have_its_own_noise_level(counts, given):
+    sigmas = np.repeat([0.04, 0.02], counts)
+    volumes = scanned(diffusion(CLEAN, np.repeat([0, 1000], [2, 18])), 1, sigma=sigmas)[..., 0]
+    _, found = found_in(volumes, series=True, noise_scan=given)
     np.testing.assert_allclose(found.volume_sigmas, sigmas, rtol=0.25)
 
 

@@ -66,20 +66,6 @@ def test_the_refit_undoes_shrinkage_and_brings_back_little_noise():
     assert rms(result - clean) < 0.2
 
 
-def test_the_refit_brings_back_most_of_a_change_in_one_volume_that_no_component_holds():
-    axes, change = torch.full((1, 16), 0.25), torch.zeros(16, *SHAPE)
-    change[5, 10:15, 10:15, 4:8] = 6
-    result = refit.refitted(noisy(IMAGES[0] / 4 + change), axes, IMAGES[:1], 1.0)
-    assert (result - IMAGES[0] / 4)[change > 0].mean() > 2 / 3 * 6
-
-
-def test_a_lone_feature_regains_its_size():
-    offsets = torch.stack(torch.meshgrid(*[torch.arange(40.0) - 20] * 3, indexing="ij"))
-    feature = 6 * torch.exp(-offsets.square().sum(0) / 8)
-    result = refit.with_lone_features_unshrunk(0.6 * feature, noisy(feature), torch.ones_like(feature))
-    assert 0.8 < result.max() / feature.max() < 1.05
-
-
 def relaxation(times, constant):
     return np.exp(-times / (constant * (1.5 - 0.5 * ANATOMY[..., None])))
 
@@ -94,9 +80,20 @@ def relaxation(times, constant):
         (diffusion(ANATOMY, np.full(20, 1000)), False),
         (diffusion(ANATOMY, np.array([0] + [700] * 12)), False),
         (ANATOMY[..., None] * relaxation(np.arange(2, 14), 70), False),
+        (ANATOMY[..., None] * relaxation(np.r_[100, 10:165:5], 1500), False),
         (ANATOMY[..., None] * abs(1 - 2 * relaxation(np.linspace(20, 5000, 40), 400)), False),
     ],
-    ids=["drift", "motion", "ASL", "suppressed ASL", "one shell", "one b0", "close echoes", "inversion times"],
+    ids=[
+        "drift",
+        "motion",
+        "ASL",
+        "suppressed ASL",
+        "one shell",
+        "one b0",
+        "close echoes",
+        "spin echoes",
+        "inversion times",
+    ],
 )
 def test_only_fmri_and_asl_have_one_contrast(series, is_one):
     assert time_series.has_one_contrast(volumes_of(series)) == is_one

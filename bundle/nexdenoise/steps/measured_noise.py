@@ -104,7 +104,8 @@ class MeasureNoise(Transform):
         if not is_gaussian:  # keep the measured power, which complex noise has in one coil whatever the scan has
             sigma = sigma * (coils / (1 if noise.is_complex() else wanted)) ** 0.5
         sigma = _usable_sigma(sigma)
-        magnitude = modulus(repeats.values).mean(0)
+        # Volumes of a series that the scanner averaged more often have a lower floor, so the highest one counts.
+        magnitude = modulus(repeats.values[sample(repeats.values, 20_000).abs().quantile(0.02, 1).argmax()])
         if not repeats.frame.is_signed and darkest_over_floor(magnitude, sigma, wanted, magnitude > 0) < _DARKEST:
             raise Refusal(
                 f"{name}: its noise floor is brighter than parts of the scan, so it holds signal or has another "

@@ -12,7 +12,7 @@ from nexdenoise.physics.filters import sample
 from nexdenoise.physics.tissue import tissue_of
 
 _FEWEST_VOLUMES = 6
-_LARGEST_CHANGE = 0.08  # of a typical voxel's signal; diffusion weighting changes it by more
+_LARGEST_CHANGE = 0.06  # of a typical voxel's signal; diffusion weighting changes it by more
 _LARGEST_DRIFT, _STEADY = 0.04, 0.85  # of the mean signal, and its rank correlation with time; relaxation exceeds both
 _LEAST_SHARE, _LARGEST_SHARE = 0.35, 0.8
 _NOISE_OVER_FLUCTUATION = 2.0  # the ratio of their standard deviations that is aimed at
@@ -24,8 +24,9 @@ def has_one_contrast(denoised: Tensor) -> bool:
         return False
     volumes = _in_tissue(denoised, denoised)[0][::2]  # every other volume, so that ASL's labelling does not count
     # Quantiles pass over a few volumes of another kind, such as ASL's M0, and over the edges that motion changes.
-    typical, means = volumes.median(0).values, volumes.abs().mean(1)
+    typical = volumes.median(0).values
     change = ((volumes - typical).abs().quantile(0.75, 0) / (typical.abs() + TINY)).median()
+    means = volumes[1:].abs().mean(1)  # a train of spin echoes falls steadily only from its second echo
     drift = (means.quantile(0.8) - means.quantile(0.2)) / (means.median() + TINY)
     ranks = torch.stack([means.argsort().argsort(), torch.arange(len(means), device=means.device)]).float()
     return bool(change < _LARGEST_CHANGE and not (drift > _LARGEST_DRIFT and ranks.corrcoef()[0, 1].abs() > _STEADY))
