@@ -22,7 +22,7 @@ from nexdenoise.inference import load_pipeline
 from nexdenoise.io import read_scan
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/gpu"))
-simulated = importlib.import_module("simulated")  # mypy would take it for the scoreboard's module of that name
+simulated: Any = importlib.import_module("simulated")  # mypy would take it for the scoreboard's module of that name
 
 # These return a value or a size to Python, or check for an error, so the CPU waits for the GPU.
 _WAITS = ("_local_scalar_dense", "nonzero", "masked_select", "equal", "_linalg_check_errors", "quantile")
