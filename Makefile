@@ -57,7 +57,7 @@ highest: INTERPRETER = $(HIGHEST_PYTHON)
 lowest highest: install
 	$(BIN)/uv venv --quiet --clear --python $(INTERPRETER) $(VENVS)/$@
 	$(BIN)/uv pip install --quiet --python $(VENVS)/$@ --resolution $(RESOLUTION) --only-binary :all: \
-		--requirements pyproject.toml --extra itk --extra m4raw
+		--requirements pyproject.toml --extra itk --extra m4raw --extra mrd
 	$(BIN)/uv pip install --quiet --python $(VENVS)/$@ --no-deps --reinstall .
 	$(VENVS)/$@/bin/python -I scripts/check_install.py
 

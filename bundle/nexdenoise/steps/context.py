@@ -85,7 +85,7 @@ class Repeats:
         frame: the way back to the scan.
         numbers: of the volumes, as users count them.
         contrasts: for a series, which contrast each acquired volume is a repeat of.
-        is_time_series: its files mark it as fMRI or ASL.
+        is_time_series: true if its files mark it as fMRI or ASL, false if they state different contrasts, else None.
         has_2d_slices: along the last axis; nothing is known of what lies between them.
         may_be_3d: no header says so, but such slices could be a 3D scan's.
         stated_matrix: the acquired matrix, as far as a header states it.
@@ -98,7 +98,7 @@ class Repeats:
     frame: Frame
     numbers: tuple[int, ...]
     contrasts: tuple[int, ...] = ()
-    is_time_series: bool = False
+    is_time_series: bool | None = None
     has_2d_slices: bool = False
     may_be_3d: bool = False
     stated_matrix: tuple[int | None, ...] = (None, None, None)
@@ -149,7 +149,7 @@ class Context:
 
     frame: Frame
     changes: tuple[RepeatChange, ...]
-    is_time_series: bool
+    is_time_series: bool | None
     is_magnitude: bool
     counts: list[float]
     source: NoiseSource

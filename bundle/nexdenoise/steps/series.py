@@ -77,7 +77,9 @@ class LeaveNoiseInTimeSeries(Transform):
 
     def __call__(self, data: Data) -> Data:
         context: Context = data["context"]
-        if not context.is_series or not (context.is_time_series or has_one_contrast(data["pred"][0])):
+        if not context.is_series or context.is_time_series is False:
+            return data
+        if context.is_time_series is None and not has_one_contrast(data["pred"][0]):
             return data
         noisy = [series.values for series, _ in context.series]
         share = share_to_leave(noisy[0], data["pred"][0])

@@ -120,12 +120,13 @@ def to_working_frame(volumes: Tensor, scan: Scan, in_place: bool = False) -> Rep
     frame = Frame(tuple(axes), scan.affine, scale, None if measured.all() else measured, invalid, background, is_signed)
     acquisition = scan.acquisition
     is_unstated = acquisition.is_2d is None and acquisition.slice_thickness is None
+    weightings = {(one.b_value, one.echo_time, one.inversion_time) for one in scan.acquisitions}
     return Repeats(
         values,
         frame,
         numbers=tuple(range(1, len(values) + 1)),
         contrasts=scan.contrasts,
-        is_time_series=scan.is_time_series,
+        is_time_series=scan.is_time_series or (False if len(weightings) > 1 else None),
         has_2d_slices=_are_2d_slices(frame.spacing, acquisition),
         may_be_3d=is_unstated and frame.spacing[2] <= _THICKEST_PARTITION,
         stated_matrix=tuple(acquisition.acquired_matrix[axis] for axis in axes),
