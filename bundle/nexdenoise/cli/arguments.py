@@ -59,7 +59,14 @@ def add_denoising_arguments(command: argparse.ArgumentParser) -> None:
     add("--strength", type=float, default=1.0, metavar="S", help="0 is the aligned average, 1 (default) denoised")
     add("--sigma", type=_sigma, metavar="VALUE_OR_FILE", help="of one component of one repeat (default: estimated)")
     add("--coils", type=float, metavar="N", help="the coils in a sum of squares, 1 to 64 (default: 1, or as measured)")
-    add("--noise-scan", type=_path, nargs="+", action="extend", metavar="FILE", help="volumes with no excitation, on the scan's grid")
+    add(
+        "--noise-scan",
+        type=_path,
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="volumes with no excitation, on the scan's grid",
+    )
     add("--noise-mask", type=_path, metavar="FILE", help="an image that marks the voxels that hold only noise")
     add("--device", metavar="D", help=_DEVICE_HELP)
     add("--overwrite", action="store_true", help="replace existing results; inputs are never replaced")

@@ -50,7 +50,7 @@ class InMemoryImage:
                 if found.kind:  # if a transform dropped volumes, it is not known which of the rest are repeats
                     is_whole = found.repeat_count == len(self.values)
                     contrasts = found.contrasts if is_whole else tuple(range(len(self.values)))
-                    scan = replace(scan, contrasts=contrasts, is_time_series=found.kind in ("fMRI", "ASL"))
+                    scan = replace(scan, contrasts=contrasts, is_time_series=found.is_time_series)
         return Source(scan, lambda image: self.wrap(_in_layout(image, self.axis)), self.file)
 
     def is_placed_at(self, affine: np.ndarray | None) -> bool:

@@ -22,13 +22,15 @@ _LEVEL_WIDTH = 2.0  # voxels: the σ of the Gaussian that gives the local mean
 
 
 class NoiseUnitNetwork(DenoisingNetwork):
-    """Takes (batch, 5, x, y, z) and gives (batch, 1, x, y, z): what to add to the magnitude or the signed image."""
+    """Takes (batch, 5, x, y, z) and gives (batch, 1, x, y, z): what to add to the magnitude or the signed image.
+
+    Its submodule `noise_level`, a NoiseLevelNet, estimates the σ of a single image.
+    """
 
     largest_correction = 12.0  # noise, plus the Rician floor of 16 repeats
-    noise_level: nn.Module  # a NoiseLevelNet
 
     def single_image_sigma(self, image: Tensor) -> Tensor:
-        return self.noise_level(modulus(image)[None])[0].detach().exp().clamp_min_(SIGMA_FLOOR)
+        return self.get_submodule("noise_level")(modulus(image)[None])[0].detach().exp().clamp_min_(SIGMA_FLOOR)
 
     def encode(self, image: NoisyImage) -> tuple[Tensor, NoisyImage]:
         values, noise = image.values, image.noise

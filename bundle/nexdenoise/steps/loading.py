@@ -1,7 +1,7 @@
 """The first step: from files or a Scan to a MetaTensor that MONAI's own transforms can take."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from monai.transforms import Transform
 
 from nexdenoise.findings import RepeatChange
 from nexdenoise.io import FoundScan, read_scan
+from nexdenoise.options import DEFAULT_OPTIONS, Options, files_of
 from nexdenoise.physics.complex_parts import split_complex
 from nexdenoise.physics.noise.averaging import Validity
 from nexdenoise.scan import GROUP_SIZE, Scan
@@ -19,31 +20,35 @@ from nexdenoise.steps.chain import Data
 from nexdenoise.steps.working_frame import to_working_frame
 
 
+@dataclass(frozen=True)
 class LoadScan(Transform):
     """Read `image`: a path, several paths, a FoundScan or a Scan.
 
     `image` becomes a real MetaTensor of (channel, x, y, z) in the scanner's units. Each volume is one channel, or two
     if it is complex, since MONAI's transforms drop an imaginary part: real and imaginary in turn. `scan` gets the Scan
     without its voxels. More repeats than fit in memory are aligned as they are read, and become two averages.
+    With `series`, the volumes at a path are a series even if their files do not say so.
     """
+
+    series: bool = False
 
     def __call__(self, data: Data) -> Data:
         source = data["image"]
         if isinstance(source, FoundScan) and source.is_long:
             scan, more = _odd_and_even(source.load_groups(GROUP_SIZE))
         else:
-            scan, more = load(source), {}
+            scan, more = load(source, Options(series=bool(self.series))), {}
         volumes = torch.from_numpy(scan.repeats)
         # A copy either way, so that no later transform can change the caller's array.
         image = MetaTensor(split_complex(volumes) if scan.is_complex else volumes.clone(), torch.as_tensor(scan.affine))
         return {**data, **more, "image": image, "scan": scan.without_voxels()}
 
 
-def load(source: Scan | FoundScan | str | Path | list) -> Scan:
-    """All of a scan, in memory."""
+def load(source: Scan | FoundScan | str | Path | list, options: Options = DEFAULT_OPTIONS) -> Scan:
+    """All of a scan, in memory. The `options` say how to read paths."""
     if isinstance(source, Scan | FoundScan):
         return source.load() if isinstance(source, FoundScan) else source
-    return read_scan([Path(source)] if isinstance(source, str | Path) else [Path(path) for path in source])
+    return read_scan(files_of(source), options)
 
 
 def _odd_and_even(groups: Iterable[Scan]) -> tuple[Scan, Data]:

@@ -7,6 +7,7 @@ import torch
 from monai.transforms import Transform
 from torch import Tensor
 
+from nexdenoise.errors import Refusal
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import blur
 from nexdenoise.physics.noise.model import NoiseModel, NoisyImage, correlation_lengths, decorrelating_shift
@@ -27,7 +28,7 @@ from nexdenoise.steps.context import Context
 _REAL_PART_BELOW, _MAGNITUDE_ABOVE = 1.5, 3.0  # SNR
 
 
-class BetterAlone(Exception):
+class BetterAlone(Refusal):
     """The volumes of a series have too little in common. The pipeline then runs again, whole, on each of them."""
 
 
@@ -44,7 +45,9 @@ class SeriesToComponents(Transform):
             series = replace(series, values=_real_volumes(series)) if series.values.is_complex() else series
             volumes, noise, inside = series.values / _sigmas(series.noise), series.noise, series.inside
             if not found and len(volumes) <= MOST_COMPONENTS and is_full_rank(volumes):
-                raise BetterAlone
+                raise BetterAlone(
+                    "its volumes have too little in common to be denoised together. Give them one by one."
+                )
             voxels = volumes[0].numel() if inside is None else max(1, int(inside.sum()))
             axes = axes_with_signal(volumes, voxels, _correlation_volume(noise))
             components = project(axes, volumes)
