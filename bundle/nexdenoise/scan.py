@@ -45,6 +45,7 @@ class Scan:
     is_time_series: bool = False  # its files mark it as fMRI or ASL, whose users test for changes over time
     noise_volumes: np.ndarray | None = None  # (volume, x, y, z), acquired with no excitation: real or complex
     sigma: np.ndarray | None = None  # (x, y, z): σ of one component of one repeat, where a reconstruction implies it
+    volume_index: int | None = None  # its place in the series that it was split from, if it was
 
     @property
     def spacing(self) -> tuple[float, ...]:
@@ -72,12 +73,13 @@ class Scan:
     def split_contrasts(self) -> list["Scan"]:
         """Each contrast of a series as a scan of its repeats. A contrast of one volume is not copied."""
 
-        def part(indices: list[int]) -> Scan:
+        def part(volume: int, indices: list[int]) -> Scan:
             repeats = self.repeats[indices] if len(indices) > 1 else self.repeats[indices[0]][None]
             acquisitions = tuple(self.acquisitions[index] for index in indices if self.acquisitions)
-            return replace(self, repeats=repeats, acquisitions=acquisitions, contrasts=(), is_time_series=False)
+            alone = replace(self, contrasts=(), is_time_series=False, volume_index=volume)
+            return replace(alone, repeats=repeats, acquisitions=acquisitions)
 
-        return list(map(part, repeats_of_each(self.contrasts)))
+        return [part(*numbered) for numbered in enumerate(repeats_of_each(self.contrasts))]
 
 
 def repeats_of_each(contrasts: Sequence[int]) -> list[list[int]]:

@@ -108,3 +108,23 @@ def test_coils_alone_remove_most_of_a_floor_that_the_air_bears_out():
     assert found.coils == 8
     assert image[AIR].mean() < 0.5 * noisy[AIR].mean()
     assert image[dim].mean() == pytest.approx(CLEAN[dim].mean(), rel=0.1)
+
+
+def test_each_volume_takes_its_own_map_of_a_4d_sigma():
+    clean, levels = ringed(0.2)[..., :6], np.array([0.02, 0.12, 0.12])
+    noisy = np.concatenate([sum_of_squares(clean, 1, level, seed=seed) for seed, level in enumerate(levels)], -1)
+    image = denoise(noisy, each=True, sigma=np.broadcast_to(levels, noisy.shape))
+    assert image[RADIUS[..., :6] < 9].mean(0) == pytest.approx([0.2] * 3, rel=0.1)
+    with pytest.raises(Refusal, match="--noise-scan"):
+        denoise(noisy[..., 0], sigma=np.broadcast_to(levels, noisy.shape))
+
+
+def test_a_noise_scan_that_is_a_little_too_bright_erases_no_tissue():
+    noise = 1.25 * sum_of_squares(0 * RADIUS, 8, 0.04, seed=1)
+    image = denoise(sum_of_squares(ringed(0.16), 8, 0.04), noise_scan=noise)
+    assert image[RADIUS < 9].mean() == pytest.approx(0.16, rel=0.06)
+
+
+def test_a_mask_of_exactly_the_air_is_accepted():
+    clean = (RADIUS < 20)[16:64, 16:64].astype(np.float32)
+    assert found_in(sum_of_squares(clean, 8, 0.05), noise_mask=clean == 0)[1].coils == pytest.approx(8, rel=0.15)

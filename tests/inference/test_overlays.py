@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from bundles import CONFIGS
-from monai.bundle import ConfigWorkflow
+from monai.bundle import ConfigParser, ConfigWorkflow
 from monai.inferers import SimpleInferer
 from scans import acquire, gain_db, knee, rms, sum_of_squares
 from series_phantoms import diffusion
@@ -151,3 +151,28 @@ def test_preprocessing_network_and_postprocessing_give_the_pipelines_result(kind
         data["pred"] = pipeline.network(data["image"][None])[0]
         image = pipeline.postprocessing(data)["pred"]
     np.testing.assert_allclose(image.numpy(), pipeline(scan), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "overlay",
+    [
+        lambda value: after_loading({"_target_": "CenterSpatialCropd", "roi_size": [value] * 3}),
+        lambda value: appended({"_target_": "Lambdad", "func": f"$lambda x: {value} * x"}),
+        lambda value: {"preprocessing#transforms#3#sigma": value},
+    ],
+    ids=["crop", "function", "sigma"],
+)
+def test_the_record_changes_with_an_overlays_arguments_and_only_then(tmp_path, overlay):
+    def provenance(value):
+        (tmp_path / "overlay.json").write_text(json.dumps(overlay(value)))
+        parser = ConfigParser()
+        parser.read_config([CONFIGS / "inference.json", tmp_path / "overlay.json"])
+        return parser.get_parsed_content("pipeline").provenance
+
+    assert provenance(8) == provenance(8) != provenance(9)
+
+
+def test_preprocessing_takes_an_unmarked_file_for_a_series_when_told_to(tmp_path):
+    with torch.no_grad():
+        data = load_pipeline(series=True).preprocessing({"image": write_scan(tmp_path, "series")})
+    assert len(data["context"].average) == SCANS["series"].shape[-1]

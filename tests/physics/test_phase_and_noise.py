@@ -6,7 +6,7 @@ from scans import acquire, as_tensor, gentle_phase, knee
 from nexdenoise.physics.complex_parts import join_complex, split_complex
 from nexdenoise.physics.noise.averaging import combine_repeats, repeat_weights
 from nexdenoise.physics.phase.smooth import align_phase, smooth_phase
-from nexdenoise.physics.phase.unsteady import settle_phases
+from nexdenoise.physics.phase.unsteady import equalise_phases
 
 CLEAN = knee()
 TISSUE = CLEAN > 0.15
@@ -22,7 +22,7 @@ PHASES = {
 
 def align_phases(pair):
     align_phase(pair[1], pair[0])
-    settle_phases(pair, pair != 0, False)
+    equalise_phases(pair, pair != 0, False)
     return pair
 
 

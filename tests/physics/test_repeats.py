@@ -48,7 +48,7 @@ def test_a_dropped_slice_is_found_in_either_repeat_and_a_lesion_in_one_slice_is_
 def test_true_repeats_differ_in_nothing_whatever_their_noise(sigmas):
     comparison = compared(ANATOMY, ANATOMY, sigmas)
     assert comparison.brightness_change() < 0.02 and comparison.anatomy_change() < 0.05
-    assert comparison.new_voxels() == 0 and comparison.outliers().float().mean() < 0.01
+    assert comparison.enhancing_voxels() == 0 and comparison.outliers().float().mean() < 0.01
 
 
 @pytest.mark.parametrize("air", [0, 20])
@@ -68,7 +68,7 @@ def test_an_enhancing_spot_is_new_in_either_order(order):
     enhanced = ANATOMY.clone()
     enhanced[16:23, 16:23, 8:15] = 2
     comparison = compared(*[ANATOMY, enhanced][::order])
-    assert comparison.new_voxels() == pytest.approx(7**3, rel=0.6)
+    assert comparison.enhancing_voxels() == pytest.approx(7**3, rel=0.6)
     assert comparison.outliers()[16:23, 16:23, 8:15].all() and not comparison.outliers()[:5].any()
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from nexdenoise.networks.weights import digest_of_weights, find_weights
 from nexdenoise.options import Options, files_of
 from nexdenoise.physics.tissue import box_around
 from nexdenoise.scan import Scan
-from nexdenoise.steps import Context, Data, MeasureNoise, Repeats, ToAcquiredGrid
+from nexdenoise.steps import Context, Data, Repeats, ToAcquiredGrid
 from nexdenoise.steps.context import to_device
 from nexdenoise.steps.loading import load
 from nexdenoise.steps.series import BetterAlone
@@ -50,9 +51,8 @@ class Pipeline:
     resample_millimetres: float | None = None
 
     def __post_init__(self) -> None:
-        # Now, before a transform changes its own state. The options record the arguments of MeasureNoise.
-        steps = [*self.preprocessing.transforms, self.inferer, *self.finishing.transforms]
-        settings = _settings([step for step in steps if not isinstance(step, MeasureNoise)], depth=5)
+        # Taken now, before a transform changes its own state.
+        settings = _settings([self.preprocessing.transforms, self.inferer, self.finishing.transforms], depth=12)
         self._steps_digest = hashlib.sha256(repr(settings).encode()).hexdigest()
 
     def __call__(self, scan: Scan | FoundScan, progress: OnProgress | None = None) -> np.ndarray:
@@ -185,14 +185,15 @@ def _settings(value: Any, depth: int) -> Any:
     if isinstance(value, str | int | float | slice | None):
         return value
     if isinstance(value, np.ndarray | Tensor):
-        return value.tolist()
-    if depth == 0 or isinstance(value, torch.nn.Module):
+        return _identity(np.asarray(value))
+    if depth == 0 or isinstance(value, torch.nn.Module | type):
         return None
+    if isinstance(value, FunctionType):
+        value = [value.__code__.co_code.hex(), value.__code__.co_names, value.__code__.co_consts]
     if isinstance(value, list | tuple):
         return [_settings(item, depth - 1) for item in value]
-    return type(value).__name__, {
-        key: _settings(item, depth - 1) for key, item in getattr(value, "__dict__", {}).items()
-    }
+    attributes = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    return type(value).__name__, {str(key): _settings(item, depth - 1) for key, item in attributes.items()}
 
 
 def _identity(given: Any) -> float | str | None:
@@ -214,6 +215,8 @@ def pipeline_for(options: Options) -> Pipeline:
     settings: dict[str, Any] = {
         "strength": float(options.strength),
         "complex": bool(options.complex_output),
+        "each": bool(options.each),
+        "series": bool(options.series),
         "coils": options.coils,
     }
     for name in ("sigma", "noise_scan", "noise_mask"):  # as paths, since MONAI would run a string's leading $

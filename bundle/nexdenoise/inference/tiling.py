@@ -27,7 +27,7 @@ _HALO_WEIGHT = 1e-6  # not 0, since at the volume's faces a halo is all there is
 
 
 class Split(NamedTuple):
-    """Equal windows along one axis. The first begins with it, and the last ends with it."""
+    """Equal windows that span one axis exactly. Lengths are in voxels."""
 
     windows: int
     length: int
@@ -36,7 +36,7 @@ class Split(NamedTuple):
 
     @property
     def overlap(self) -> float:
-        """As MONAI wants it, which rounds the stride down."""
+        """The overlap as a fraction. The half voxel makes up for MONAI's rounding the stride down."""
         return max(0, 1 - (self.stride + 0.5) / self.length)
 
     def weights(self) -> Tensor:
@@ -46,7 +46,7 @@ class Split(NamedTuple):
 
 
 def axis_splits(size: int, halo: int, grid: int) -> list[Split]:
-    """Windows start on multiples of `grid`. No stride is under a halo, so only one window's halo lies at each face."""
+    """The ways to split an axis. Strides are multiples of `grid`, the network's downsampling, and at least a halo."""
     strides = {count: (size - 2 * halo) // count // grid * grid for count in range(2, _MOST_WINDOWS + 1)}
     several = [Split(n, size - (n - 1) * stride, stride, halo) for n, stride in strides.items() if stride >= halo]
     return [Split(1, size, size, 0), *several]
@@ -79,7 +79,7 @@ def _windows(plan: Sequence[Split]) -> int:
 class HaloInferer(SlidingWindowInferer):
     """MONAI's sliding-window inferer without seams: windows overlap by a halo, in which their output is discarded.
 
-    The halo is as wide as the network's output depends on its input, so the overlap and the blending are no arguments.
+    The halo is the network's effective receptive radius, so the overlap and the blending cannot be set.
 
     Args:
         roi_size: the largest window along each axis; -1 for any.

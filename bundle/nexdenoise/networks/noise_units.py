@@ -10,7 +10,7 @@ from nexdenoise.networks.base import DenoisingNetwork, raised_above_zero
 from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import blur
 from nexdenoise.physics.noise.model import SIGMA_FLOOR, NoisyImage
-from nexdenoise.physics.phase.unsteady import followed_phase
+from nexdenoise.physics.phase.unsteady import background_phase
 from nexdenoise.physics.slabs import voxelwise
 
 DETAIL = 0  # the magnitude less its local mean
@@ -36,7 +36,7 @@ class NoiseUnitNetwork(DenoisingNetwork):
         values, noise = image.values, image.noise
         if noise.is_gaussian:
             return _channels(image, raised_above_zero(values, image.inside), None, None), image
-        phasor, lost = followed_phase(values, noise.sigma) if values.is_complex() else (None, None)
+        phasor, lost = background_phase(values, noise.sigma) if values.is_complex() else (None, None)
         magnitude = voxelwise(modulus, values) if values.is_complex() else values.clamp_min(0)
         return _channels(image, magnitude, phasor, lost), replace(image, values=magnitude)
 

@@ -17,7 +17,7 @@
 # ruff: noqa: F401
 from nexdenoise.steps.alignment import AlignRepeats
 from nexdenoise.steps.chain import Data, Steps
-from nexdenoise.steps.complex_output import AddComplexParts, JoinStack, RestoreLoneFields
+from nexdenoise.steps.complex_output import AddComplexParts, JoinStack, RestoreLocalFields
 from nexdenoise.steps.context import Context, Repeats
 from nexdenoise.steps.encoding import (
     ApplyCorrection,

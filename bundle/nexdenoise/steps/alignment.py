@@ -1,4 +1,4 @@
-"""Bring the repeats of an image onto the first one."""
+"""Register the repeats of an image to each other, and match their phase."""
 
 import functools
 from dataclasses import replace
@@ -13,7 +13,7 @@ from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import blur
 from nexdenoise.physics.noise.averaging import Validity, mean_of_valid
 from nexdenoise.physics.phase.smooth import align_phase, drift_degrees, smooth_phase
-from nexdenoise.physics.phase.unsteady import settle_phases
+from nexdenoise.physics.phase.unsteady import equalise_phases
 from nexdenoise.physics.repeats.comparison import Comparison
 from nexdenoise.physics.repeats.faults import corrupted_slices, measured_voxels, spikes
 from nexdenoise.physics.repeats.registration import Motion, about_their_middle, find_motion
@@ -26,7 +26,7 @@ from nexdenoise.steps.repeat_checks import refuse_copies, refuse_mirrored, refus
 
 _LEAST_MOTION = 0.1  # voxels; less takes about 1% from the average's finest detail
 _MOST_ACROSS_SLICES = 0.25  # of the spacing of 2D slices
-_SMALL_MOTION = 0.5  # voxels. If all moved less, they meet in the middle, where their plain average lies.
+_SMALL_MOTION = 0.5  # voxels. If all moved less, they go to their mean position, where their plain average lies.
 
 
 class AlignRepeats(Transform):
@@ -34,7 +34,7 @@ class AlignRepeats(Transform):
 
     def __call__(self, data: Data) -> Data:
         repeats: Repeats = data["image"]
-        if repeats.changes:  # LoadScan aligned them, and left zeros where a half has no value
+        if repeats.changes:  # LoadScan aligned them, and left zeros where the odd or the even ones have no value
             valid = repeats.values != 0
             values = repeats.values.where(valid, repeats.values.flip(0))
             return {**data, "image": replace(repeats, values=values, validity=replace(repeats.validity, valid=valid))}
@@ -104,7 +104,7 @@ class _Alignment:
         self._magnitudes: dict[int, Tensor] = {}
 
     def magnitude(self, index: int) -> Tensor:
-        """Of the valid voxels. Those of the first two repeats are kept until they change."""
+        """One repeat's magnitude, 0 where it is not valid. Those of the first two are cached until they change."""
         if index in self._magnitudes:
             return self._magnitudes[index]
         values = self.values[index] + self.offset if self.offset else self.values[index]
@@ -121,7 +121,7 @@ class _Alignment:
         moved = {index: move for index, move in enumerate(moves) if move is not None}
         for index, move in moved.items():
             self._magnitudes.clear()
-            self._move_back(index, move, stays_covered=is_small)
+            self._move_back(index, move, keeps_edge_voxels=is_small)
         if moved and self.values.is_complex():  # they were moved without their smooth phase, and take the first's
             phasor = smooth_phase(self.scan.values[0])
             for index in moved:
@@ -142,11 +142,11 @@ class _Alignment:
             "slices, which cannot be corrected and would blur the average. Leave it out, or use --series or --each."
         )
 
-    def _move_back(self, index: int, motion: Motion, stays_covered: bool) -> None:
+    def _move_back(self, index: int, motion: Motion, keeps_edge_voxels: bool) -> None:
         repeat, valid, spacing = self.values[index], self.valid[index], self.scan.frame.spacing
-        if not valid.all():  # a step down to zero would ring
+        if not valid.all():  # fill the gaps, whose edges would cause Gibbs ringing
             repeat.copy_(repeat.where(valid, blur(repeat, 1.5, valid)))
-        if not stays_covered:
+        if not keeps_edge_voxels:
             valid.copy_(still_covered(valid, motion, spacing))
         if repeat.is_complex():  # phase that is steep, or new in every slice, would cancel signal between voxels
             repeat *= smooth_phase(repeat).conj_physical_()
@@ -166,7 +166,7 @@ class _Alignment:
             if len(motions) > 2:
                 outliers.append(comparison.outliers() & usable)
         self._magnitudes.clear()
-        if outliers:  # where a minority differs from the first repeat, it gives way; where all others do, the first
+        if outliers:  # a minority that differs from the first is left out; if all others differ, the first is
             differing, voters = sum(outliers), self.valid.sum(0, dtype=torch.uint8)
             self.valid[1:] &= ~(torch.stack(outliers) & (2 * differing < voters))
             self.valid[0] &= ~((differing == voters - 1) & (voters > 2))
@@ -180,6 +180,8 @@ class _Alignment:
         for index, (repeat, own) in enumerate(zip(self.values[1:], self.valid[1:], strict=True), 1):
             align_phase(repeat, reference)
             drifts[index] = drift_degrees(self.scan.values[index], repeat)
-            if index < len(drifts) - 1 and (own & ~known).any():  # where the first is not valid, the next one leads
+            if (
+                index < len(drifts) - 1 and (own & ~known).any()
+            ):  # where the first is not valid, the next is the reference
                 reference, known = reference.where(known, repeat), known | own
-        return drifts, settle_phases(self.values, self.valid, self.scan.has_2d_slices)
+        return drifts, equalise_phases(self.values, self.valid, self.scan.has_2d_slices)

@@ -34,7 +34,7 @@ class AddComplexParts(Transform):
         return {**data, "image": [image, *parts], "context": replace(data["context"], phasor=phasor)}
 
 
-class RestoreLoneFields(Transform):
+class RestoreLocalFields(Transform):
     """In the imaginary part of one image, scale a field that stands alone, as around a bleed, back to its full size."""
 
     def __call__(self, data: Data) -> Data:

@@ -28,7 +28,7 @@ class RemoveFloor(Transform):
 
 
 class Guard(Transform):
-    """Put back whatever was removed beyond what noise explains. There, the result goes over into the measurement."""
+    """Put back whatever was removed beyond what noise explains. There, the result is blended into the measurement."""
 
     def __call__(self, data: Data) -> Data:
         context: Context = data["context"]
@@ -59,17 +59,17 @@ def _guarded(image: Tensor, context: Context, volume: int) -> Tensor:
     sigma, inside = noise.component_sigma(volume) * (1 - context.noise_left), context.measured.inside
     if context.is_series and not context.frame.is_signed:
         inside = measured != 0  # a volume may have a mask of its own
-    # A complex series has its floor removed beforehand.
-    given = context.series[0][0].values[volume] if context.is_series else measured
-    given, signal = (modulus(one) if one.is_complex() else one for one in (given, image))
+    # For a complex series, these are the real volumes without Rician bias that SeriesToComponents made.
+    noisy = context.series[0][0].values[volume] if context.is_series else measured
+    noisy, signal = (modulus(one) if one.is_complex() else one for one in (noisy, image))
     floor = capped_sigma(noise.floor_sigma(volume), inside)
-    weights = outlier_weights(given - expected_magnitude(signal, floor, noise.coils), sigma, inside)
-    few = weights.nonzero(as_tuple=True)
-    restored, signal = given[few], signal.clone()
+    weights = outlier_weights(noisy - expected_magnitude(signal, floor, noise.coils), sigma, inside)
+    outliers = weights.nonzero(as_tuple=True)
+    restored, signal = noisy[outliers], signal.clone()
     if noise.coils and len(restored):  # a negative value is no magnitude, and comes back as it was measured
-        unbiased = without_floor(restored[None, None], floor[few][None, None], noise.coils)[0, 0]
+        unbiased = without_floor(restored[None, None], floor[outliers][None, None], noise.coils)[0, 0]
         restored = unbiased.where(restored > 0, restored)
-    signal[few] = signal[few].lerp(restored, weights[few])
+    signal[outliers] = signal[outliers].lerp(restored, weights[outliers])
     if not image.is_complex():
         return signal
     weights = outlier_weights(measured - image, sigma, inside)

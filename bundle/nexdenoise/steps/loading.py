@@ -24,9 +24,9 @@ from nexdenoise.steps.working_frame import to_working_frame
 class LoadScan(Transform):
     """Read `image`: a path, several paths, a FoundScan or a Scan.
 
-    `image` becomes a real MetaTensor of (channel, x, y, z) in the scanner's units. Each volume is one channel, or two
-    if it is complex, since MONAI's transforms drop an imaginary part: real and imaginary in turn. `scan` gets the Scan
-    without its voxels. More repeats than fit in memory are aligned as they are read, and become two averages.
+    `image` becomes a real MetaTensor of (channel, x, y, z) in the scanner's units. Each volume is one channel. If it
+    is complex it is two, real and imaginary, since MONAI's transforms drop an imaginary part. `scan` gets the Scan
+    without its voxels. More than 16 repeats are aligned as they are read, and become two averages.
     With `series`, the volumes at a path are a series even if their files do not say so.
     """
 
@@ -35,13 +35,13 @@ class LoadScan(Transform):
     def __call__(self, data: Data) -> Data:
         source = data["image"]
         if isinstance(source, FoundScan) and source.is_long:
-            scan, more = _odd_and_even(source.load_groups(GROUP_SIZE))
+            scan, alignment = _odd_and_even(source.load_groups(GROUP_SIZE))
         else:
-            scan, more = load(source, Options(series=bool(self.series))), {}
+            scan, alignment = load(source, Options(series=bool(self.series))), {}
         volumes = torch.from_numpy(scan.repeats)
         # A copy either way, so that no later transform can change the caller's array.
         image = MetaTensor(split_complex(volumes) if scan.is_complex else volumes.clone(), torch.as_tensor(scan.affine))
-        return {**data, **more, "image": image, "scan": scan.without_voxels()}
+        return {**data, **alignment, "image": image, "scan": scan.without_voxels()}
 
 
 def load(source: Scan | FoundScan | str | Path | list, options: Options = DEFAULT_OPTIONS) -> Scan:

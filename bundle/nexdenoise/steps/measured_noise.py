@@ -29,7 +29,8 @@ _FEWEST_COILS = 1.2  # a measurement of fewer is one of a single coil, within it
 _FEWEST_VALUES = 500  # of noise, which give σ within about 5%
 _SHARED_DETAIL = (-0.25, 0.5)  # the correlation of true noise with the scan's detail. Both have the g-factor's edges.
 _MOST_TISSUE = 0.02  # of a noise mask's voxels
-_DARKEST = 0.75  # of the floor. No part of a scan can lie below its floor, but scanners fade their margins.
+_DARKEST = 0.75  # of the measured floor. A scan whose darkest parts lie further below it has another scaling.
+_AIR_BELOW_FLOOR = 0.15  # divided by √N: the fraction by which the darkest parts of true air lie below its floor
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class MeasureNoise(Transform):
             raise Refusal("--coils is for a sum of squares, and this image is complex or signed. Leave it out.")
         known = KnownNoise(coils=self.coils)
         if self.sigma is not None:
-            known = KnownNoise(NoiseSource.GIVEN, _given_sigma(self.sigma, repeats), self.coils)
+            known = KnownNoise(NoiseSource.GIVEN, _given_sigma(self.sigma, repeats, scan.volume_index), self.coils)
         elif self.noise_mask is not None:
             known = self._from_mask(repeats)
         elif self.noise_scan is not None or scan.noise_volumes is not None:
@@ -86,7 +87,8 @@ class MeasureNoise(Transform):
         smooth = blur(modulus(repeats.values).mean(0), 1.0, repeats.frame.measured)
         # Air is told by its darkness too, as under a high floor everything passes for tissue.
         is_tissue = tissue_of(smooth) & (smooth > 2 * sample(smooth).quantile(0.05))
-        if (share := float(is_tissue[mask].float().mean())) > _MOST_TISSUE:
+        core = mask & (blur(mask.float(), 1.0) > 0.9)  # the blur above spreads tissue into the edge of an exact mask
+        if (share := float(is_tissue[core if core.any() else mask].float().mean())) > _MOST_TISSUE:
             raise Refusal(f"{name}: {share:.0%} of it lies on tissue. Give a mask that is 1 in air and 0 elsewhere.")
         return KnownNoise(NoiseSource.NOISE_MASK, *self._measure(repeats.values, mask, repeats, name), mask)
 
@@ -106,20 +108,26 @@ class MeasureNoise(Transform):
         sigma = _usable_sigma(sigma)
         # Volumes of a series that the scanner averaged more often have a lower floor, so the highest one counts.
         magnitude = modulus(repeats.values[sample(repeats.values, 20_000).abs().quantile(0.02, 1).argmax()])
-        if not repeats.frame.is_signed and darkest_over_floor(magnitude, sigma, wanted, magnitude > 0) < _DARKEST:
+        darkest = 1.0 if repeats.frame.is_signed else darkest_over_floor(magnitude, sigma, wanted, magnitude > 0)
+        if darkest < _DARKEST:
             raise Refusal(
                 f"{name}: its noise floor is brighter than parts of the scan, so it holds signal or has another "
                 "scaling. Give noise alone, in the scan's units."
             )
-        return sigma, wanted
+        # A floor above the scan's darkest parts would erase tissue, so it is lowered onto them.
+        return sigma * min(1, darkest / (1 - _AIR_BELOW_FLOOR / wanted**0.5)), wanted
 
 
-def _given_sigma(sigma: Any, repeats: Repeats) -> Tensor:
+def _given_sigma(sigma: Any, repeats: Repeats, volume: int | None) -> Tensor:
     if not files_of(sigma) and np.ndim(sigma) == 0:
         sigma = np.broadcast_to(sigma, repeats.frame.to_scan_axes(repeats.values[0]).shape)
     name, maps = _real_images(sigma, "sigma", repeats)
-    # A series' own noise map has one for each volume. EstimateNoise finds their levels again.
-    given = maps[sample(maps).nan_to_num().mean(1).median(0).indices]
+    if len(maps) > 1 and not repeats.contrasts and (volume is None or volume >= len(maps)):
+        raise Refusal(f"{name}: it has {len(maps)} volumes. Give one σ map, or give a noise image as --noise-scan.")
+    # Of a series' maps, the one with the median level will do, since EstimateNoise finds each volume's level.
+    given = maps[
+        volume if volume is not None and len(maps) > 1 else sample(maps).nan_to_num().mean(1).median(0).indices
+    ]
     known = given.nan_to_num_(0, 0, -1).div_(repeats.frame.scale) > 0
     change, level = (
         sample(one)[sample(known)].median() for one in ((blur(given, 1.0, known) / given - 1).abs_(), given)

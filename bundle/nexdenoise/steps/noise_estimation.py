@@ -23,23 +23,24 @@ from nexdenoise.physics.tissue import brightest_box, median_in_tissue
 from nexdenoise.steps.chain import Data
 from nexdenoise.steps.context import Context, KnownNoise, Repeats
 
-_SIGMA_ERROR = 0.1  # the share by which an estimate of σ may be wrong
-_LEAST_OF_ESTIMATE, _MOST_OF_ESTIMATE = 0.15, 1.7  # for a noise scan's σ. Motion and pulsation raise the estimate.
-_CLEAR_DIFFERENCE, _WIDEST_RATIO = 1.3, 8.0  # between the noise levels of a series' volumes
-_FEW_VOXELS = 0.05  # as a share
-_UNEVEN = 0.45  # over √N: twice the share by which the darkest spots of air lie below its darkest regions
-_FLOOR_UNDER_TISSUE = 0.7  # of the darkest spots, which then lose 30% at most
-_MOST_TURNED = 4  # volumes of a complex series, whose imaginary parts give its σ
-_COMPARED_BOX = (64, 64, 24)  # voxels, in which those levels are compared
+_SIGMA_ERROR = 0.1  # the fraction by which an estimate of σ may be wrong
+_NOISE_SCAN_RATIOS = (0.15, 1.7)  # the range of a noise scan's σ over the estimate, which motion and pulsation raise
+_CLEAR_DIFFERENCE = 1.3  # the ratio from which two noise levels count as different
+_WIDEST_RATIO = 8.0  # between the noise levels of a series' volumes
+_COMPARED_BOX = (64, 64, 24)  # voxels in which the volumes' noise levels are compared
+_LOW_QUANTILE = 0.05
+_AIR_TEXTURE = 0.45  # divided by √N: in pure noise, the darkest spots lie less far below the darkest regions than this
+_FLOOR_UNDER_TISSUE = 0.7  # where no air is seen, the floor is capped at this fraction of the lowest local mean
+_MOST_PHASE_CORRECTED = 4  # volumes of a complex series, whose imaginary parts give its σ
 
 
 @dataclass(frozen=True)
 class EstimateNoise(Transform):
     """From aligned Repeats in `image` to a stack of one NoisyImage, and the `context`.
 
-    σ is what MeasureNoise found. Otherwise it is the scatter between repeats, that of a series' weakest principal
-    components, or for a single image the estimate of the `network`. A magnitude counts as one coil's unless more are
-    known. The phase is kept for later steps only with `complex_output`.
+    σ is what MeasureNoise found. Otherwise it is the local standard deviation between repeats, that of a series'
+    weakest principal components, or for a single image the estimate of the `network`. A magnitude counts as one
+    coil's unless more are known. The phase is kept for later steps only with `complex_output`.
     """
 
     network: DenoisingNetwork
@@ -63,46 +64,50 @@ class EstimateNoise(Transform):
         return {**data, "image": [image], "context": context}
 
     def _one_image(self, repeats: Repeats) -> NoisyImage:
-        known, inside, root = repeats.known_noise, repeats.frame.measured, math.sqrt(repeats.counts[0])
+        known, inside, sqrt_count = repeats.known_noise, repeats.frame.measured, math.sqrt(repeats.counts[0])
         image = self.network.combine(repeats.values, inside, repeats.frame.is_signed, repeats.validity)
         noise, coils, is_single = image.noise, known.coils or 1.0, len(repeats.values) == 1
         if not repeats.is_magnitude:
-            sigma = noise.sigma if known.sigma is None else _known_sigma(known, noise.sigma * root, inside) / root
+            sigma = (
+                noise.sigma
+                if known.sigma is None
+                else _known_sigma(known, noise.sigma * sqrt_count, inside) / sqrt_count
+            )
             return replace(image, noise=replace(noise, sigma=sigma))
         estimate = noise.sigma
         if coils > 1 or not is_single:
-            scatter = self.network.gaussian_sigma(image.values, inside) if is_single else noise.sigma * root
+            scatter = self.network.gaussian_sigma(image.values, inside) if is_single else noise.sigma * sqrt_count
             estimate = sigma_of_scatter(scatter, image.volumes, coils, inside)
-        sigma, coils = _bounded(known, estimate, image.values, inside)
-        if coils > 1:  # the network knows only the Rician floor, so it keeps this one for RemoveFloor
-            noise = replace(noise, sigma=sigma / root, is_gaussian=True, coils=coils)
+        sigma, coils = _sigma_and_coils(known, estimate, image.values, inside)
+        if coils > 1:  # the network knows only the Rician floor, so RemoveFloor takes out this higher one
+            noise = replace(noise, sigma=sigma / sqrt_count, is_gaussian=True, coils=coils)
         elif is_single:
             noise = replace(noise, sigma=sigma)
         elif known.sigma is None:
-            noise = replace(noise, component=sigma / root)
-        else:  # the network expects the scatter between magnitudes
-            share = blur(rician_variance(snr_of_mean(blur(image.values, 1.5) / sigma)), 3.0).sqrt_()
-            noise = replace(noise, sigma=share.mul_(sigma / root), component=sigma / root)
+            noise = replace(noise, component=sigma / sqrt_count)
+        else:  # the network expects the standard deviation of magnitudes, which is below σ near the floor
+            deviation = blur(rician_variance(snr_of_mean(blur(image.values, 1.5) / sigma)), 3.0).sqrt_()
+            noise = replace(noise, sigma=deviation.mul_(sigma / sqrt_count), component=sigma / sqrt_count)
         return replace(image, noise=noise)
 
     def _series(self, series: Repeats) -> NoisyImage:
         known, inside = series.known_noise, series.frame.measured
         volumes = modulus(series.values) if series.values.is_complex() else series.values
         counts, factors = volumes.new_tensor(series.counts).view(-1, 1, 1, 1), self._noise_factors(volumes, series)
-        levelled = volumes / factors if (factors != 1).any() else volumes
+        equal_noise = volumes / factors if (factors != 1).any() else volumes
         scatter, noise_sample, shares = scatter_of_series(
-            levelled, inside, partial(self.network.gaussian_sigma, inside=inside)
+            equal_noise, inside, partial(self.network.gaussian_sigma, inside=inside)
         )
         noise = NoiseModel(scatter, noise_sample, is_gaussian=True, coils=0, factors=factors)
         if series.frame.is_signed:
             return NoisyImage(series.values, replace(noise, sigma=_known_sigma(known, scatter, inside)), inside)
-        estimate = sigma_of_scatter(scatter, levelled, known.coils or 1, inside, shares)
+        estimate = sigma_of_scatter(scatter, equal_noise, known.coils or 1, inside, shares)
         if not series.is_magnitude:
-            some = series.values[:_MOST_TURNED] / factors[:_MOST_TURNED]
-            across = sigma_across_phase(some * torch.stack(list(map(smooth_phase, some))).conj(), inside)
-            estimate = across.minimum((1 + _SIGMA_ERROR) * estimate)  # phase that cannot be followed raises it
+            some = series.values[:_MOST_PHASE_CORRECTED] / factors[:_MOST_PHASE_CORRECTED]
+            quadrature = sigma_across_phase(some * torch.stack(list(map(smooth_phase, some))).conj(), inside)
+            estimate = quadrature.minimum((1 + _SIGMA_ERROR) * estimate)  # phase that cannot be followed raises it
             return NoisyImage(series.values, replace(noise, sigma=_known_sigma(known, estimate, inside)), inside)
-        sigma, coils = _bounded(known, estimate, (levelled / counts.sqrt()).mean(0), inside)
+        sigma, coils = _sigma_and_coils(known, estimate, (equal_noise / counts.sqrt()).mean(0), inside)
         return NoisyImage(volumes, replace(noise, sigma=sigma, coils=coils, magnitudes=counts), inside)
 
     def _noise_factors(self, volumes: Tensor, series: Repeats) -> Tensor:
@@ -137,21 +142,21 @@ def _noise_differs(sigmas: Tensor, pair: Tensor, ratio: float, inside: Tensor | 
         return False
     local = sigmas[0] / sigmas[1]
     if ratio < 1:
-        return _quantile(1 / local, _FEW_VOXELS, inside) > 1 + _SIGMA_ERROR
+        return _quantile(1 / local, _LOW_QUANTILE, inside) > 1 + _SIGMA_ERROR
     own, other = blur(pair, 1.5, inside)
-    brighter = _quantile(own / other / local, _FEW_VOXELS, inside)
-    return brighter < 1 and _quantile(local, _FEW_VOXELS, inside) > 1 + _SIGMA_ERROR
+    brighter = _quantile(own / other / local, _LOW_QUANTILE, inside)
+    return brighter < 1 and _quantile(local, _LOW_QUANTILE, inside) > 1 + _SIGMA_ERROR
 
 
 def _known_sigma(known: KnownNoise, estimate: Tensor, inside: Tensor | None) -> Tensor:
-    """The σ that was given or measured, as far as the `estimate` from the scan itself bears it out."""
+    """A given σ as it is, a mask's capped by the scan's own `estimate`, and a noise scan's checked against that."""
     if known.sigma is None:
         return estimate
     if known.mask is not None:  # it may hold dim tissue, and beyond it σ was not measured
         return known.sigma.minimum(estimate * torch.where(known.mask, _CLEAR_DIFFERENCE, 1 + _SIGMA_ERROR))
     if known.source == NoiseSource.NOISE_SCAN:
         ratio = _quantile(known.sigma / estimate, 0.75, inside)
-        if ratio < _LEAST_OF_ESTIMATE or ratio > _MOST_OF_ESTIMATE:
+        if ratio < _NOISE_SCAN_RATIOS[0] or ratio > _NOISE_SCAN_RATIOS[1]:
             raise Refusal(
                 f"its noise scan has {ratio:.2g} times the scan's own noise, so it holds signal or has another "
                 "scaling. Give --noise-scan noise alone in the scan's units, or give --sigma."
@@ -159,14 +164,16 @@ def _known_sigma(known: KnownNoise, estimate: Tensor, inside: Tensor | None) -> 
     return known.sigma
 
 
-def _bounded(known: KnownNoise, estimate: Tensor, magnitude: Tensor, inside: Tensor | None) -> tuple[Tensor, float]:
-    """The σ of one repeat, and the coils whose floor is to go. With only an estimate of σ, the image bounds that."""
+def _sigma_and_coils(
+    known: KnownNoise, estimate: Tensor, magnitude: Tensor, inside: Tensor | None
+) -> tuple[Tensor, float]:
+    """The σ of one repeat and the number of coils. If σ is only estimated, the darkest regions limit the floor."""
     if known.sigma is not None or (known.coils or 1) == 1:
         return _known_sigma(known, estimate, inside), known.coils or 1.0
     assert known.coils is not None
     regions = darkest_over_floor(magnitude, estimate, known.coils, inside)
     spots = _quantile(blur(magnitude / estimate, 1.0, inside), 0.002, inside) / air_mean(known.coils)
-    if abs(regions - 1) <= _SIGMA_ERROR and 1 - spots / regions < _UNEVEN / known.coils**0.5:  # as air is
+    if abs(regions - 1) <= _SIGMA_ERROR and 1 - spots / regions < _AIR_TEXTURE / known.coils**0.5:  # as air is
         return estimate * min(1, regions), known.coils
     # The darkest parts may be tissue, so the floor stays well below them.
     return estimate, max(1.0, known.coils * min(1, _FLOOR_UNDER_TISSUE * spots) ** 2)

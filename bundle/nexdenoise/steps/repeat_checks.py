@@ -59,7 +59,7 @@ def refuse_unlike(comparison: Comparison, millimetres: float, index: int, scan: 
         cause = f"in {min(anatomy, 1):.0%} of their detail even when registered (other anatomy, or {motion}?)"
     elif (change := comparison.brightness_change()) > _MOST_BRIGHTNESS_CHANGE + _SHADING_PER_MILLIMETRE * millimetres:
         cause = f"by {change:.0%} beyond their noise (another echo, contrast or anatomy?)"
-    elif (new := comparison.new_voxels()) >= smallest_spot:
+    elif (new := comparison.enhancing_voxels()) >= smallest_spot:
         cause = f"strongly in {new * voxel / 1000:.2g} ml of tissue (a contrast agent, or signal lost to motion?)"
     else:
         return

@@ -12,7 +12,7 @@ from nexdenoise.physics.complex_parts import modulus
 from nexdenoise.physics.filters import blur
 from nexdenoise.physics.noise.model import NoiseModel, NoisyImage, correlation_lengths, decorrelating_shift
 from nexdenoise.physics.noise.rician import snr_of_mean
-from nexdenoise.physics.phase.unsteady import followed_phase
+from nexdenoise.physics.phase.unsteady import background_phase
 from nexdenoise.physics.series.components import (
     MOST_COMPONENTS,
     axes_with_signal,
@@ -106,7 +106,7 @@ def _real_volumes(series: NoisyImage) -> Tensor:
     images = torch.empty_like(series.values.real)
     for index, (image, volume) in enumerate(zip(images, series.values, strict=True)):
         sigma, magnitude = series.noise.component_sigma(index), modulus(volume)
-        phasor, lost = followed_phase(volume, sigma)
+        phasor, lost = background_phase(volume, sigma)
         level = blur(magnitude, 1.0)
         share = ((level / sigma - _REAL_PART_BELOW) / (_MAGNITUDE_ABOVE - _REAL_PART_BELOW)).clamp_(0, 1)
         unbiased = magnitude - level + snr_of_mean(level / sigma) * sigma

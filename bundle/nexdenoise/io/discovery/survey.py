@@ -26,7 +26,7 @@ from nexdenoise.options import DEFAULT_OPTIONS, Options
 from nexdenoise.scan import Scan
 
 _LONGEST_NAME = 150  # bytes; leaves room for suffixes within the 255 that file systems allow
-_UNWEIGHTED = 50  # s/mm²; smaller b-values may come without a direction
+_B0_THRESHOLD = 50  # s/mm²; smaller b-values may come without a direction
 
 
 @dataclass(frozen=True)
@@ -99,8 +99,8 @@ def find_scans(inputs: Sequence[Path], options: Options = DEFAULT_OPTIONS) -> Su
     inventory = Inventory()
     given = [Path(path) for path in (*inputs, *options.phase, *options.imaginary)]
     files, seen = list_files(given, options.participant_label, inventory)
-    options = replace(options, phase=_entry_points(options.phase), imaginary=_entry_points(options.imaginary))
-    paths = (*_entry_points(inputs), *options.phase, *options.imaginary)
+    options = replace(options, phase=_primary_files(options.phase), imaginary=_primary_files(options.imaginary))
+    paths = (*_primary_files(inputs), *options.phase, *options.imaginary)
     files += noise_files_beside(files)
     reserved = _reserved_files(options, paths)
     by_use = grouped(files, lambda file: bool(reserved) and file.path.resolve() in reserved)
@@ -196,7 +196,7 @@ def _position(inputs: Sequence[Path], candidate: Candidate) -> int:
     return next((inputs.index(path) for path in (source, *source.parents) if path in inputs), 0)
 
 
-def _entry_points(paths: Sequence[Path]) -> tuple[Path, ...]:
+def _primary_files(paths: Sequence[Path]) -> tuple[Path, ...]:
     return tuple(entry_point(Path(path)) for path in paths)
 
 
@@ -265,7 +265,7 @@ def _without_trace(candidate: Candidate, options: Options, inventory: Inventory)
 
     def is_trace(part: Part) -> bool:
         first = part.acquisitions[0]
-        return (first.b_value or 0) > _UNWEIGHTED and not first.diffusion_direction
+        return (first.b_value or 0) > _B0_THRESHOLD and not first.diffusion_direction
 
     volumes = [part for part in candidate.parts if FORMATS[part.format].find_scans]
     traces = set(filter(is_trace, volumes))

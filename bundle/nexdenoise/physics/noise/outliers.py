@@ -12,8 +12,9 @@ from nexdenoise.physics.noise.model import SIGMA_FLOOR
 _TEST_WIDTHS = (0.7, 1.2)  # voxels: the residual is tested as it is, and after Gaussians with these σ
 _BIAS_WIDTH = 4.0  # voxels. What is smoother than this is a bias, such as the floor, and no structure.
 _THRESHOLD = 4.0  # standard errors, from which the weight rises. It reaches 1 one standard error later.
-_LARGEST_LOCAL_SIGMA, _SURROUNDINGS = 1.3, (12.0, 12.0, 0.0)  # times the mean σ in this Gaussian within the slice
-_CELL = 4  # voxels; wide means are taken on cells of this side
+_LARGEST_LOCAL_SIGMA = 1.3  # σ is capped at this many times its mean over the surroundings,
+_SURROUNDINGS = (12.0, 12.0, 0.0)  # which are a Gaussian with this σ in voxels, within the slice
+_CELL = 4  # wide Gaussians are applied on a grid that is this many times coarser
 
 
 def outlier_weights(residual: Tensor, sigma: Tensor, inside: Tensor | None = None) -> Tensor:
@@ -26,24 +27,24 @@ def outlier_weights(residual: Tensor, sigma: Tensor, inside: Tensor | None = Non
     """
     scores = residual / capped_sigma(sigma, inside)
     if not scores.is_complex():
-        scores -= _wide_mean(scores, (_BIAS_WIDTH,) * 3, inside)
+        scores -= _low_pass(scores, (_BIAS_WIDTH,) * 3, inside)
     scores = scores if inside is None else scores.mul_(inside)
     largest = modulus(scores)
-    typical = _typical(largest, inside)
+    typical = _median_inside(largest, inside)
     for width in _TEST_WIDTHS:
         means = modulus(blur(scores, width)).mul_(blur_variances(largest, width).rsqrt_())
         # Correlated noise averages down more slowly than white noise, which the residual itself shows.
-        torch.maximum(largest, means.div_((_typical(means, inside) / (typical + TINY)).clamp_min(1)), out=largest)
+        torch.maximum(largest, means.div_((_median_inside(means, inside) / (typical + TINY)).clamp_min(1)), out=largest)
     weights = largest.sub_(_THRESHOLD).clamp_(0, 1)
     return weights if inside is None else weights.mul_(inside)
 
 
 def capped_sigma(sigma: Tensor, inside: Tensor | None) -> Tensor:
-    """σ without its local peaks. A true difference between repeats raises their scatter, and would hide behind it."""
-    return _wide_mean(sigma, _SURROUNDINGS, inside).mul_(_LARGEST_LOCAL_SIGMA).clamp_min_(SIGMA_FLOOR).minimum(sigma)
+    """σ without its local peaks. A true difference between repeats inflates σ, which would mask that outlier."""
+    return _low_pass(sigma, _SURROUNDINGS, inside).mul_(_LARGEST_LOCAL_SIGMA).clamp_min_(SIGMA_FLOOR).minimum(sigma)
 
 
-def _wide_mean(values: Tensor, widths: Widths, inside: Tensor | None) -> Tensor:
+def _low_pass(values: Tensor, widths: Widths, inside: Tensor | None) -> Tensor:
     cells = [math.ceil(size / _CELL) if width else size for size, width in zip(values.shape, widths, strict=True)]
     widths = (widths[0] / _CELL, widths[1] / _CELL, widths[2] / _CELL)
     mean = blur(average_to(values if inside is None else values * inside, cells), widths)
@@ -52,6 +53,6 @@ def _wide_mean(values: Tensor, widths: Widths, inside: Tensor | None) -> Tensor:
     return spread_out(mean, values.shape)
 
 
-def _typical(sizes: Tensor, inside: Tensor | None) -> Tensor:
+def _median_inside(sizes: Tensor, inside: Tensor | None) -> Tensor:
     some = sample(sizes, 20_000)
     return (some if inside is None else some.where(sample(inside, 20_000), torch.nan)).nanmedian().nan_to_num()

@@ -1,4 +1,4 @@
-"""Find where phase cannot be followed, so that it would cancel signal and the magnitudes must stand in."""
+"""Find where phase is inconsistent, so that it would cancel signal and magnitudes must be used instead."""
 
 import functools
 import math
@@ -20,10 +20,10 @@ _SAMPLED_PLANES = 32
 _VARIANCE_ERROR = 0.12  # by how much an estimate may be too low
 _ABOVE_AIR = 1.45  # σ; the mean magnitude of air is 1.25
 _WORTH_A_SECOND_ROUND = 0.01  # the share of voxels whose phase was missed, from which it is refined
-_BY_CHANCE, _MOST_UNFOLLOWED = 0.0005, 0.2  # shares of the tissue: below the first none counts, above the second all
+_BY_CHANCE, _MOST_UNFOLLOWED = 0.0005, 0.2  # of the tissue: less is ignored; with more, all of the image counts
 
 
-def settle_phases(repeats: Tensor, valid: Tensor, within_slices: bool) -> Tensor | None:
+def equalise_phases(repeats: Tensor, valid: Tensor, within_slices: bool) -> Tensor | None:
     """Where aligned repeats still differ in phase by more than noise, give them one phase, in place.
 
     Their complex mean would cancel signal there. It becomes the mean of their magnitudes.
@@ -45,13 +45,13 @@ def settle_phases(repeats: Tensor, valid: Tensor, within_slices: bool) -> Tensor
         squares = [functools.reduce(torch.add, part.square()) for part in (turned.imag, turned.real, of_moduli)]
         return torch.stack([*squares, level])
 
-    # At any SNR, noise scatters alike along and across the mean. Phase that is wholly random does so too, but leaves
-    # the moduli alone, whose own scatter is at least 0.43 of the noise's.
+    # At any SNR, noise has the same variance in phase with the mean (`along`) and in quadrature (`across`). Random
+    # phase raises both, but not that of the magnitudes, which is at least 0.43 σ²; 0.38 leaves room for its error.
     across, along, of_moduli, level = voxelwise(scatters, repeats, valid)
     variance = blur_halved(halve(along), _NOISE_WIDTHS).minimum(blur_halved(halve(of_moduli), _NOISE_WIDTHS) / 0.38)
     variance, freedom = unhalve(variance.clamp_min_(SIGMA_FLOOR**2), level.shape), len(repeats) - 1
     # A voxel that cancels has no direction, so there all scatter counts.
-    is_lone = along.sub_(of_moduli).add_(across).div_(variance) > 2 * _chi_square_limit(2 * freedom)
+    is_isolated = along.sub_(of_moduli).add_(across).div_(variance) > 2 * _chi_square_limit(2 * freedom)
     snr, excess = level.mul_(variance.rsqrt()).mul_(freedom**0.5), across.div_(variance)
     middle = repeats[:2, len(level) // 4 :][:, :_SAMPLED_PLANES]
     regions = _beyond_noise(
@@ -60,15 +60,15 @@ def settle_phases(repeats: Tensor, valid: Tensor, within_slices: bool) -> Tensor
     if regions is not None:
         some = repeats[:, regions]
         repeats[:, regions] = modulus(some) * unit(mean_of_valid(some, valid[:, regions]) + 0.1 * some[0])
-    # Where the repeats cancel in a lone voxel, its neighbours decide. An odd phase there would count as noise.
-    lone, flat = is_lone.flatten().nonzero()[:, 0], repeats.view(len(repeats), -1)
+    # Where the repeats cancel in a lone voxel, its neighbours decide. An outlying phase there would count as noise.
+    lone, flat = is_isolated.flatten().nonzero()[:, 0], repeats.view(len(repeats), -1)
     steps = lone.new_tensor([sign * step for sign in (1, -1) for step in repeats[0].stride()])
     around = flat[0, (lone[:, None] + steps).clamp(0, flat.shape[1] - 1)].mean(1)
     flat[:, lone] = modulus(flat[:, lone]) * unit(flat[:, lone].mean(0) + around)
     return regions
 
 
-def followed_phase(image: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor | None]:
+def background_phase(image: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor | None]:
     """The smooth phase of a complex (x, y, z) `image`, and the regions where the image departs from it, or None.
 
     `sigma` is the noise of one component. In those regions the real part would lose signal.

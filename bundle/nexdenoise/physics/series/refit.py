@@ -1,7 +1,7 @@
-"""Give a denoised series back what it lost, block by block, so that maps fitted to it have no bias.
+"""Reduce the bias that shrinkage gives a denoised series, block by block.
 
-Shrinking components shrinks small differences between volumes. But within a block, the denoised images show which
-spatial patterns are there, and least squares gives each volume's amount of them without shrinkage.
+Denoising the principal components shrinks small differences between volumes. But within a block, the denoised
+components give a spatial basis. Regressing each volume's residual on that basis restores what was shrunk.
 """
 
 import itertools
@@ -13,10 +13,10 @@ from torch.nn import functional
 from nexdenoise.physics.complex_parts import TINY
 
 _BLOCK = (8, 8, 6)  # voxels
-_LATTICES = ((0, 0, 0), (1, 1, 0), (1, 0, 1), (0, 1, 1))  # of blocks, shifted by half a block along these axes
-_PATTERN = 200.0  # σ²: the energy from which a denoised pattern counts as present in a block
+_BLOCK_OFFSETS = ((0, 0, 0), (1, 1, 0), (1, 0, 1), (0, 1, 1))  # half a block along these axes
+_LEAST_BASIS_ENERGY = 200.0  # σ²: the energy from which a basis vector counts
 _SIGNIFICANT = 3.0  # standard deviations
-_LEFT_IN = 0.05  # of the components that showed no signal. Without it, a fit would find next to no residual.
+_LEFT_IN = 0.05  # of the residual outside the signal's subspace is kept, or a fit would find next to none
 
 
 def refitted(volumes: Tensor, axes: Tensor, components: Tensor, correlation: float) -> Tensor:
@@ -24,22 +24,22 @@ def refitted(volumes: Tensor, axes: Tensor, components: Tensor, correlation: flo
 
     Args:
         volumes: the noisy (volume, x, y, z), in units of σ.
-        axes: (component, volume), orthonormal rows.
+        axes: (component, volume), the orthonormal weights of the principal components.
         components: (component, x, y, z), the denoised projections of `volumes` onto `axes`.
         correlation: how many voxels are worth one independent voxel.
     """
     shape, result = volumes.shape[1:], torch.zeros_like(volumes)
     block = _block_for(shape)
-    for lattice in _LATTICES:
+    for offsets in _BLOCK_OFFSETS:
         before = [
-            half * side // 2 if size > side else 0 for half, side, size in zip(lattice, block, shape, strict=True)
+            half * side // 2 if size > side else 0 for half, side, size in zip(offsets, block, shape, strict=True)
         ]
         for start in range(-before[0], shape[0], block[0]):
             rows = slice(max(0, start), start + block[0])
             margins = (max(0, -start), *before[1:])
             noisy, pilot = (_Blocks(part[:, rows], block, margins) for part in (volumes, components))
             result[:, rows] += noisy.slab_of(_refit(noisy.values, pilot.values, axes, correlation))
-    return result.div_(len(_LATTICES))
+    return result.div_(len(_BLOCK_OFFSETS))
 
 
 def _block_for(shape: torch.Size) -> tuple[int, ...]:
@@ -50,7 +50,7 @@ def _block_for(shape: torch.Size) -> tuple[int, ...]:
 
 
 class _Blocks:
-    """A slab one block thick as `values`, (block, volume, voxel). Zeros fill the `margins` before it, and the rest."""
+    """A slab one block thick as `values`, (block, volume, voxel). It is padded with zeros to whole blocks."""
 
     def __init__(self, slab: Tensor, block: tuple[int, ...], margins: tuple[int, ...]) -> None:
         sides = list(zip(slab.shape[1:], margins, block, strict=True))
@@ -66,24 +66,24 @@ class _Blocks:
 
 def _refit(noisy: Tensor, pilot: Tensor, axes: Tensor, correlation: float) -> Tensor:
     """Both are (block, volume or component, voxel)."""
-    removed, seen = noisy - axes.T @ pilot, _span(pilot.double(), _PATTERN * correlation)
-    for patterns, are_guessed in ((seen.float(), False), (_tissue_classes(seen, noisy.any(1)[:, None]).float(), True)):
-        amounts = removed @ patterns.mT
-        along_axes = axes.T @ (axes @ amounts)
-        elsewhere = _significant(amounts.sub_(along_axes), axes.shape[1] - len(axes), correlation)
-        along_axes = _significant(along_axes, len(axes), correlation) if are_guessed else along_axes
-        removed.baddbmm_(along_axes.add_(elsewhere), patterns, alpha=-1)
+    removed, seen = noisy - axes.T @ pilot, _span(pilot.double(), _LEAST_BASIS_ENERGY * correlation)
+    for basis, is_polynomial in ((seen.float(), False), (_tissue_classes(seen, noisy.any(1)[:, None]).float(), True)):
+        coefficients = removed @ basis.mT
+        along_axes = axes.T @ (axes @ coefficients)
+        elsewhere = _significant(coefficients.sub_(along_axes), axes.shape[1] - len(axes), correlation)
+        along_axes = _significant(along_axes, len(axes), correlation) if is_polynomial else along_axes
+        removed.baddbmm_(along_axes.add_(elsewhere), basis, alpha=-1)
     return removed.lerp_(axes.T @ (axes @ removed), _LEFT_IN).neg_().add_(noisy)
 
 
-def _significant(amounts: Tensor, freedom: int, correlation: float) -> Tensor:
-    """(block, volume, pattern), with 0 for each pattern whose amounts noise alone could give."""
+def _significant(coefficients: Tensor, freedom: int, correlation: float) -> Tensor:
+    """(block, volume, basis vector), with 0 for each vector whose coefficients noise alone could give."""
     limit = correlation * (freedom + _SIGNIFICANT * (2 * freedom) ** 0.5 + _SIGNIFICANT)
-    return amounts.mul_(amounts.square().sum(1, keepdim=True) > limit)
+    return coefficients.mul_(coefficients.square().sum(1, keepdim=True) > limit)
 
 
 def _tissue_classes(seen: Tensor, is_measured: Tensor) -> Tensor:
-    """Further patterns, for tissues that their brightness tells apart: a cubic in the strongest one that was seen."""
+    """More basis vectors, for tissues that their brightness tells apart: a cubic in the strongest vector of `seen`."""
     count = is_measured.sum(2, keepdim=True).clamp_min(1)
     strongest = (seen[:, -1:] - seen[:, -1:].sum(2, keepdim=True) / count) * is_measured
     strongest = torch.tanh(strongest / (2 * (strongest.square().sum(2, keepdim=True) / count).sqrt() + TINY))

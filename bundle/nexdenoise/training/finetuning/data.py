@@ -18,7 +18,7 @@ from nexdenoise.networks import NoiseUNet
 from nexdenoise.physics.noise.averaging import ALL_VALID, combine_repeats, first_of_two
 from nexdenoise.physics.noise.floor import expected_magnitude
 from nexdenoise.physics.phase.smooth import denoised_phase
-from nexdenoise.physics.phase.unsteady import followed_phase
+from nexdenoise.physics.phase.unsteady import background_phase
 from nexdenoise.physics.tissue import brightest_box
 from nexdenoise.simulation.fields import chance, uniform
 from nexdenoise.steps.context import KnownNoise
@@ -114,7 +114,9 @@ class RepeatPairs(Dataset):
         image, sigma = replace(image, noise=replace(image.noise, is_gaussian=is_gaussian)), image.noise.sigma
         channels, start = self.network.encode(image)
         if target.is_complex():
-            target = (target * denoised_phase(image.values, followed_phase(image.values, sigma)[0], sigma).conj()).real
+            target = (
+                target * denoised_phase(image.values, background_phase(image.values, sigma)[0], sigma).conj()
+            ).real
         correction = ((target - bias - start.values) / sigma).clamp(-50, 50)
         return {"image": channels, "label": torch.stack([correction, inside.float()])}
 
