@@ -6,6 +6,7 @@ import numpy as np
 
 from nexdenoise.assessment.assess import Assessment
 from nexdenoise.assessment.report.page import render_report
+from nexdenoise.findings import NoiseFindings
 from nexdenoise.scan import Scan
 
 PROVENANCE = {"version": "1.2.3", "weights_sha256": "ab12" * 16, "options": {"strength": 0.5, "complex": False}}
@@ -25,7 +26,7 @@ def page_of(before, after=None, noise=0.1, affine=RAS, provenance=PROVENANCE, sc
 
 def findings_of(*changes, sigma=1.0, phrases=()):
     """All that the report reads of the findings."""
-    return SimpleNamespace(changes=changes, noise=SimpleNamespace(sigma=sigma), phrases=lambda: phrases)
+    return SimpleNamespace(changes=changes, noise=NoiseFindings(sigma), phrases=lambda: phrases)
 
 
 def view(plane, panel="compare"):

@@ -77,6 +77,7 @@ def with_report(pipeline):
 @pytest.mark.parametrize("work", [lambda pipeline: pipeline(SCAN), with_report], ids=["image", "report"])
 def test_a_gpu_that_fills_up_at_any_stage_gives_the_cpus_image_and_takes_the_next_scan(simulated, work, caplog):
     expected, pipeline = work(load_pipeline(device="cpu")), load_pipeline()
+    work(pipeline)  # copies the filters' matrices, which then stay on the GPU
     simulated.calls = 0
     first = work(pipeline)
     calls = simulated.calls

@@ -1,6 +1,8 @@
 """The commands and options of `nexdenoise`. To keep `--help` fast, nothing here imports NumPy."""
 
 import argparse
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,6 +19,21 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
 
 
+def _number(kind: type, is_valid: Callable[[float], bool], expected: str) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if is_valid(number := kind(text)):
+                return number
+        raise argparse.ArgumentTypeError(f"expected {expected}, not {text!r}")
+
+    return parse
+
+
+_strength = _number(float, lambda strength: 0 <= strength <= 1, "a number from 0 to 1, such as 0.5")
+_jobs = _number(int, lambda jobs: jobs > 0, "a positive whole number, such as 4")
+_minutes = _number(float, lambda minutes: 0 < minutes < float("inf"), "a positive number, such as 10")
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="nexdenoise", description="Remove noise from 3D MRI. For research; not a medical device.")
     parser.add_argument("--version", action="version", version=f"nexdenoise {nexdenoise.__version__}")
@@ -31,7 +48,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--noise-map", type=_path, metavar="PATH", help="also write the noise's sigma: an image file, or a folder")
     add("--report", type=_path, metavar="PATH", help="also write a page to check the result: .html, or a folder")
     add = denoise.add_mutually_exclusive_group().add_argument
-    add("--jobs", type=int, default=1, metavar="N", help="denoise up to N scans at once, one on each GPU if any")
+    add("--jobs", type=_jobs, default=1, metavar="N", help="denoise up to N scans at once, one on each GPU if any")
     add("--scheduler", metavar="ADDRESS", help="denoise on the Dask cluster at this address, such as tcp://HOST:8786")
     _add_input_arguments(denoise)
 
@@ -44,7 +61,7 @@ def make_parser() -> argparse.ArgumentParser:
     finetune = _add_command(commands, "finetune", "adapt the model to your own scans of two or more repeats")
     add = finetune.add_argument
     add("--output", type=_path, required=True, metavar="FILE", help="the .pt file to write, for denoise --model")
-    add("--minutes", type=float, default=10.0, metavar="M", help="the time to spend in all (default: 10)")
+    add("--minutes", type=_minutes, default=10.0, metavar="M", help="the time to spend in all (default: 10)")
     add("--model", metavar="START", help="'large' or your own weights (default: the default model)")
     add("--device", metavar="D", help=_DEVICE_HELP)
     add("--overwrite", action="store_true", help="replace an existing --output")
@@ -56,7 +73,7 @@ def add_denoising_arguments(command: argparse.ArgumentParser) -> None:
     """Add the options that `nexdenoise denoise` shares with the MONAI Deploy application."""
     add = command.add_argument
     add("--model", metavar="NAME_OR_FILE", help="'large' (better, slower on a CPU), 'paper' or your own weights")
-    add("--strength", type=float, default=1.0, metavar="S", help="0 is the aligned average, 1 (default) denoised")
+    add("--strength", type=_strength, default=1.0, metavar="S", help="0 is the aligned average, 1 (default) denoised")
     add("--sigma", type=_sigma, metavar="VALUE_OR_FILE", help="of one component of one repeat (default: estimated)")
     add("--coils", type=float, metavar="N", help="the coils in a sum of squares, 1 to 64 (default: 1, or as measured)")
     add(

@@ -7,7 +7,7 @@ from nexdenoise.networks import DenoisingNetwork, NoiseUNet
 from nexdenoise.networks.noise_units import SIGNAL_LEVEL, snr_of
 from nexdenoise.physics.filters import sample
 
-_LARGEST_SEAM = 0.009  # σ
+_LARGEST_SEAM = 0.003  # σ: a third of the limit, since a scan can be worse than the probe
 _PROBE_SIDE = 24
 
 

@@ -24,7 +24,7 @@ from nexdenoise.steps.chain import Data
 from nexdenoise.steps.context import Context, KnownNoise, Repeats
 
 _SIGMA_ERROR = 0.1  # the fraction by which an estimate of σ may be wrong
-_NOISE_SCAN_RATIOS = (0.15, 1.7)  # the range of a noise scan's σ over the estimate, which motion and pulsation raise
+_NOISE_SCAN_RATIOS = (0.15, 2.0)  # the range of a noise scan's σ over the estimate, which motion and pulsation raise
 _CLEAR_DIFFERENCE = 1.3  # the ratio from which two noise levels count as different
 _WIDEST_RATIO = 8.0  # between the noise levels of a series' volumes
 _COMPARED_BOX = (64, 64, 24)  # voxels in which the volumes' noise levels are compared
@@ -71,7 +71,7 @@ class EstimateNoise(Transform):
             sigma = (
                 noise.sigma
                 if known.sigma is None
-                else _known_sigma(known, noise.sigma * sqrt_count, inside) / sqrt_count
+                else _known_sigma(known, noise.sigma * sqrt_count, image.values, inside) / sqrt_count
             )
             return replace(image, noise=replace(noise, sigma=sigma))
         estimate = noise.sigma
@@ -100,13 +100,17 @@ class EstimateNoise(Transform):
         )
         noise = NoiseModel(scatter, noise_sample, is_gaussian=True, coils=0, factors=factors)
         if series.frame.is_signed:
-            return NoisyImage(series.values, replace(noise, sigma=_known_sigma(known, scatter, inside)), inside)
+            return NoisyImage(
+                series.values, replace(noise, sigma=_known_sigma(known, scatter, volumes[0], inside)), inside
+            )
         estimate = sigma_of_scatter(scatter, equal_noise, known.coils or 1, inside, shares)
         if not series.is_magnitude:
             some = series.values[:_MOST_PHASE_CORRECTED] / factors[:_MOST_PHASE_CORRECTED]
             quadrature = sigma_across_phase(some * torch.stack(list(map(smooth_phase, some))).conj(), inside)
             estimate = quadrature.minimum((1 + _SIGMA_ERROR) * estimate)  # phase that cannot be followed raises it
-            return NoisyImage(series.values, replace(noise, sigma=_known_sigma(known, estimate, inside)), inside)
+            return NoisyImage(
+                series.values, replace(noise, sigma=_known_sigma(known, estimate, volumes[0], inside)), inside
+            )
         sigma, coils = _sigma_and_coils(known, estimate, (equal_noise / counts.sqrt()).mean(0), inside)
         return NoisyImage(volumes, replace(noise, sigma=sigma, coils=coils, magnitudes=counts), inside)
 
@@ -148,14 +152,14 @@ def _noise_differs(sigmas: Tensor, pair: Tensor, ratio: float, inside: Tensor | 
     return brighter < 1 and _quantile(local, _LOW_QUANTILE, inside) > 1 + _SIGMA_ERROR
 
 
-def _known_sigma(known: KnownNoise, estimate: Tensor, inside: Tensor | None) -> Tensor:
+def _known_sigma(known: KnownNoise, estimate: Tensor, image: Tensor, inside: Tensor | None) -> Tensor:
     """A given σ as it is, a mask's capped by the scan's own `estimate`, and a noise scan's checked against that."""
     if known.sigma is None:
         return estimate
     if known.mask is not None:  # it may hold dim tissue, and beyond it σ was not measured
         return known.sigma.minimum(estimate * torch.where(known.mask, _CLEAR_DIFFERENCE, 1 + _SIGMA_ERROR))
     if known.source == NoiseSource.NOISE_SCAN:
-        ratio = _quantile(known.sigma / estimate, 0.75, inside)
+        ratio = median_in_tissue(known.sigma / estimate, image, inside)  # in air, the estimate is often too low
         if ratio < _NOISE_SCAN_RATIOS[0] or ratio > _NOISE_SCAN_RATIOS[1]:
             raise Refusal(
                 f"its noise scan has {ratio:.2g} times the scan's own noise, so it holds signal or has another "
@@ -169,7 +173,7 @@ def _sigma_and_coils(
 ) -> tuple[Tensor, float]:
     """The σ of one repeat and the number of coils. If σ is only estimated, the darkest regions limit the floor."""
     if known.sigma is not None or (known.coils or 1) == 1:
-        return _known_sigma(known, estimate, inside), known.coils or 1.0
+        return _known_sigma(known, estimate, magnitude, inside), known.coils or 1.0
     assert known.coils is not None
     regions = darkest_over_floor(magnitude, estimate, known.coils, inside)
     spots = _quantile(blur(magnitude / estimate, 1.0, inside), 0.002, inside) / air_mean(known.coils)

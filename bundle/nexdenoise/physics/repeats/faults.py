@@ -11,7 +11,7 @@ from nexdenoise.physics.tissue import tissue_of
 _SPIKE, _LARGEST_SPIKE = 1.5, 27  # times the brightest voxel of any other repeat; voxels
 _SLICE_POWER_RATIO = 1.4  # between two repeats, from which a slice is examined
 _SLICE_DIFFERENCE = 2.0  # times the usual difference between the two, which most of a corrupted slice exceeds
-_FEWEST_SLICE_VOXELS = 50  # of tissue
+_FEWEST_SLICE_VOXELS, _LEAST_TISSUE = 50, 0.25  # a slice with less tissue, or less of an average slice's, is not judged
 
 
 def measured_voxels(repeats: Tensor) -> Tensor:
@@ -61,7 +61,9 @@ def corrupted_slices(first: Tensor, second: Tensor, usable: Tensor, axes: list[i
     differences = (first - second).abs_().masked_fill_(~(tissue_of(blur(first + second, 1.5)) & usable), torch.nan)
     least = _SLICE_DIFFERENCE * sample(differences).nanmedian()
 
-    def is_corrupted(plane: Tensor) -> bool:
-        return bool(plane.isfinite().count_nonzero() >= _FEWEST_SLICE_VOXELS and plane.nanmedian() > least)
+    def is_corrupted(axis: int, index: int) -> bool:
+        plane, average = differences.select(axis, index), differences.isfinite().count_nonzero() / first.shape[axis]
+        has_tissue = plane.isfinite().count_nonzero() >= average.mul(_LEAST_TISSUE).clamp_min(_FEWEST_SLICE_VOXELS)
+        return bool(has_tissue and plane.nanmedian() > least)
 
-    return [suspect for suspect in suspects if is_corrupted(differences.select(*suspect[1:]))]
+    return [(repeat, axis, index) for repeat, axis, index in suspects if is_corrupted(axis, index)]
