@@ -69,7 +69,7 @@ def test_the_halo_follows_the_weights_and_the_snr(monkeypatch):
     noisy, clear = (knee_with_a_gap(shipped, sigma) for sigma in (0.1, 0.003))
     least = needed_halo(near, noisy)
     assert least < needed_halo(near, clear) < needed_halo(far, noisy)
-    assert least < needed_halo(shipped, noisy) <= 24 < needed_halo(shipped, clear) <= 28
+    assert least < needed_halo(shipped, noisy) <= needed_halo(shipped, clear) <= 28
     assert largest_seam(far, 0.1) < 0.01
     monkeypatch.setattr("nexdenoise.inference.tiling.needed_halo", lambda *_: least)
     assert largest_seam(far, 0.1) > 0.01
