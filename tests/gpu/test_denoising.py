@@ -54,7 +54,11 @@ def assert_same(image, expected):
 def test_a_gpu_gives_the_cpus_image(gpu, kind, caplog):
     scan, options = KINDS[kind]
     expected, before = denoise(scan, device="cpu", **options), gpu()
-    assert_same(denoise(scan, **options), expected)
+    image = denoise(scan, **options)
+    if np.iscomplexobj(expected):  # without signal the phase means nothing, and rounding can turn it anywhere
+        assert_same(image[CLEAN > 0.1], expected[CLEAN > 0.1])
+        image, expected = np.abs(image), np.abs(expected)
+    assert_same(image, expected)
     assert gpu() > before + 100
     assert "Using the CPU" not in caplog.text
 
