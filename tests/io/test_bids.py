@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import nibabel as nib
@@ -193,7 +194,8 @@ def test_participants_are_chosen_by_their_whole_label(dataset, capsys):
 
 
 def validator_errors(folder):
-    done = subprocess.run(["bids-validator-deno", "--format", "json", folder], capture_output=True, check=False)
+    validator = Path(sys.executable).with_name("bids-validator-deno")  # the environment need not be on the PATH
+    done = subprocess.run([validator, "--format", "json", folder], capture_output=True, check=False)
     report = json.loads(done.stdout)
     assert report["summary"]["totalFiles"] > 2 * len(list(folder.rglob("*desc-*.nii.gz")))
     return [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"]
