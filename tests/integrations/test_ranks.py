@@ -86,7 +86,7 @@ def test_ranks_take_the_batch_that_fits_the_smallest_memory(seen):
 
 
 def test_evaluation_counts_each_case_once_and_gives_one_processs_table(seen, folder, tmp_path):
-    assert [rank["evaluated"] for rank in seen] == [["sub-2", "sub-4"], ["sub-3"]]
+    assert [rank["evaluated"] for rank in seen] == [["sub-2"], ["sub-3", "sub-4"]]
     workflow("evaluate", dataset_dir=str(folder / "data"), output_dir=str(tmp_path), crop_size=16, device="cpu").run()
     for ours, alone in zip(table(folder / "scores"), table(tmp_path), strict=True):
         assert (ours["case"], ours["method"]) == (alone["case"], alone["method"])

@@ -59,7 +59,7 @@ def evaluate(folder):
     options = {"dataset_dir": str(folder / "data"), "output_dir": str(folder / "scores"), "crop_size": 16}
     flow, names = workflow("evaluate", "multi_gpu_evaluate", device="cpu", **options), []
     evaluator = flow.parser.get_parsed_content("validate#evaluator")
-    evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: names.extend(evaluator.state.batch["name"]))
+    evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: names.append(evaluator.state.batch["name"]))
     flow.run()
     return names
 

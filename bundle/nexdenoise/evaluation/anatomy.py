@@ -5,7 +5,6 @@ from typing import Any
 from torch import Tensor
 
 from nexdenoise.physics.filters import average_to
-from nexdenoise.simulation.volumes import centre_box
 from nexdenoise.transforms import LoadAlignedd
 
 _MILLIMETRES = 1.2
@@ -18,4 +17,5 @@ def central_anatomy(item: dict[str, Any], voxels: int) -> Tensor:
     shape = [round(size * min(1, mm / _MILLIMETRES)) for size, mm in zip(volume.shape, data["spacing"], strict=True)]
     slices = min(round(voxels ** (1 / 3)), shape[2])
     sides = [round((voxels / slices) ** 0.5)] * 2 + [slices]
-    return average_to(volume, shape)[*centre_box(shape, sides)].contiguous()
+    box = [slice(max(0, (size - side) // 2), (size + side) // 2) for size, side in zip(shape, sides, strict=True)]
+    return average_to(volume, shape)[*box].contiguous()

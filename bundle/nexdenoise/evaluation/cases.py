@@ -1,9 +1,12 @@
-"""What MONAI's SupervisedEvaluator needs to score the pipeline case by case."""
+"""Test cases and their scores, for MONAI's SupervisedEvaluator and for the study.
+
+A case is the dictionary that the transforms of configs/evaluate.json make of a scan. `image` holds its (repeat, x, y,
+z) repeats and `label` its (1, x, y, z) reference, on the file's axes and scaled to about 1. `spacing` is in mm.
+"""
 
 import logging
 import zlib
-from collections.abc import Sequence
-from itertools import zip_longest
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,8 +16,7 @@ import numpy as np
 import torch
 from ignite.engine import Engine, Events
 from monai.data import Dataset
-from monai.inferers import Inferer
-from nibabel.orientations import io_orientation
+from nibabel.orientations import apply_orientation, io_orientation
 from torch import Tensor
 
 from nexdenoise.evaluation.figures import PLANES
@@ -24,52 +26,33 @@ from nexdenoise.physics.image_quality import ms_ssim, psnr, ssim
 from nexdenoise.scan import Scan
 from nexdenoise.simulation.fields import seeded
 from nexdenoise.training import ranks
-from nexdenoise.training.datasets import Item, Step, prepare
+from nexdenoise.training.datasets import Item, prepare
 
 _log = logging.getLogger(__name__)
 _EMPTY_SLICE = 0.05  # of the peak
 
 
 class Cases(Dataset):
-    """Whole scans, each after `transform` with its name as the seed. `also` names more entries to keep."""
-
-    def __init__(self, data: Sequence[Item], transform: Step, also: Sequence[str] = ()) -> None:
-        super().__init__(data)
-        self.make_pair, self.keys = transform, ("image", "label", *also)
+    """Whole scans, each after `transform` with its name as the seed."""
 
     def _transform(self, index: int) -> Item:
         with seeded(zlib.crc32(self.data[index]["name"].encode())):
-            case = prepare(self.data[index], self.make_pair)
-        return {
-            **{key: case[key] for key in self.keys},
-            "spacing": torch.tensor(case["spacing"]),
-            "orientation": torch.from_numpy(io_orientation(case["affine"])).long(),
-            "name": case["name"],
-        }
+            return prepare(self.data[index], self.transform)
 
 
-def to_ras(volume: Tensor, orientation: Tensor) -> Tensor:
-    """Turn the last three axes to RAS+ for scoring, by nibabel's (3, 2) `orientation`. Denoising keeps the file's."""
-    normals, directions = orientation.T
-    flipped = volume.flip([axis - 3 for axis in range(3) if directions[axis] < 0])
-    return flipped.movedim((-3, -2, -1), (normals - 3).tolist())
+@dataclass
+class PipelineInferer:
+    """Takes a case to its denoised (x, y, z) magnitude by the whole `pipeline`, so that scores are what users get."""
+
+    pipeline: Pipeline
+
+    def __call__(self, case: Item, network: Any = None) -> Tensor:
+        return torch.from_numpy(self.pipeline(Scan(case["image"].numpy(), np.diag([*case["spacing"], 1]))))
 
 
-def with_spacing(batch: Item, device: torch.device, non_blocking: bool = False) -> tuple[Any, ...]:
-    """A `prepare_batch` that hands the inferer the voxel size. The pipeline moves the image itself."""
-    return batch["image"], batch["label"], (), {"spacing": batch["spacing"]}
-
-
-class PipelineInferer(Inferer):
-    """Runs the whole inference pipeline on each (repeat, x, y, z) of a batch, so that scores are what users get."""
-
-    def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline = pipeline
-
-    def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
-        affines = [np.diag([*spacing.tolist(), 1]) for spacing in kwargs["spacing"]]
-        images = [self.pipeline(Scan(scan.numpy(), affine)) for scan, affine in zip(inputs, affines, strict=True)]
-        return torch.from_numpy(np.stack(images))[:, None]
+def to_ras(volume: Tensor, case: Item) -> Tensor:
+    """Turn an (x, y, z) volume of `case` to RAS+, for scores and figures. Denoising keeps the file's axes."""
+    return torch.from_numpy(apply_orientation(volume.numpy(), io_orientation(case["affine"])).copy())
 
 
 def score(image: Tensor, reference: Tensor) -> dict[str, float]:
@@ -99,21 +82,15 @@ class ScoreTable:
         engine.add_event_handler(Events.COMPLETED, self._write)
 
     def _add(self, engine: Any) -> None:
-        output = engine.state.output
-        for index, name in enumerate(engine.state.batch["name"]):
-            orientation = engine.state.batch["orientation"][index]
-            reference = to_ras(output["label"][index, 0].abs(), orientation)
-            images = {"average": output["image"][index].mean(0).abs(), "denoised": output["pred"][index, 0]}
-            for method, image in images.items():
-                self.rows.append({"case": name, "method": method, **score(to_ras(image, orientation), reference)})
-            _log.info("%s: 3D PSNR %.2f → %.2f dB", name, self.rows[-2]["psnr_3d"], self.rows[-1]["psnr_3d"])
+        case = engine.state.batch
+        reference = to_ras(case["label"][0].abs(), case)
+        for method, image in {"average": case["image"].mean(0).abs(), "denoised": engine.state.output["pred"]}.items():
+            self.rows.append({"case": case["name"], "method": method, **score(to_ras(image, case), reference)})
+        _log.info("%s: 3D PSNR %.2f → %.2f dB", case["name"], self.rows[-2]["psnr_3d"], self.rows[-1]["psnr_3d"])
 
     def _write(self, engine: Engine) -> None:
-        shares = [zip(rows[::2], rows[1::2], strict=True) for rows in ranks.gather(self.rows)]
-        if idist.get_rank() > 0:
-            return
-        # The cases were dealt to the ranks in turn.
-        self.rows = [row for turn in zip_longest(*shares, fillvalue=()) for case in turn for row in case]
-        write_csv(self.path, self.rows)
-        before, after = (fmean(row["psnr_3d"] for row in self.rows[start::2]) for start in (0, 1))
-        _log.info("Mean 3D PSNR %.2f → %.2f dB. Wrote %s.", before, after, self.path)
+        rows = [row for share in ranks.gather(self.rows) for row in share]
+        if idist.get_rank() == 0:
+            write_csv(self.path, rows)
+            before, after = (fmean(row["psnr_3d"] for row in rows[start::2]) for start in (0, 1))
+            _log.info("Mean 3D PSNR %.2f → %.2f dB. Wrote %s.", before, after, self.path)

@@ -34,7 +34,7 @@ class CleanTargetd(Transform):
 
 @dataclass(frozen=True)
 class RealRepeatsd(Transform):
-    """The first `repeats` go in, the mean of all is the `label`, and the mean of the rest is `left_out`."""
+    """The first `repeats` go in, the mean of all is the `label`, and the rest are `left_out`."""
 
     repeats: int = 2
 
@@ -45,8 +45,8 @@ class RealRepeatsd(Transform):
                 f"real-repeats training needs more than {self.repeats} complex repeats, and this scan has "
                 f"{len(repeats)} {'complex' if repeats.is_complex() else 'magnitude'}. Use synthetic noise instead."
             )
-        label, left_out = repeats.mean(0, keepdim=True), repeats[self.repeats :].mean(0, keepdim=True)
-        return {**data, "image": repeats[: self.repeats], "label": label, "left_out": left_out}
+        image, left_out = repeats[: self.repeats], repeats[self.repeats :]
+        return {**data, "image": image, "label": repeats.mean(0, keepdim=True), "left_out": left_out}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Transforms of the whole volumes of training and evaluation. Under each key is a (repeat, x, y, z) tensor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -59,22 +59,4 @@ class BandLimitedSpacingd(MapTransform):
         else:
             resized = {key: resize(data[key], new) for key in map(str, self.keys)}
         spacing = tuple(mm / size for mm, size in zip(extents, new, strict=True))
-        return {**data, **resized, "spacing": spacing, "inside": None}
-
-
-def centre_box(shape: Sequence[int], sides: Sequence[int]) -> list[slice]:
-    """The central `sides` voxels along each axis of `shape`, or all of a shorter axis."""
-    return [slice(max(0, (size - side) // 2), (size + side) // 2) for size, side in zip(shape, sides, strict=True)]
-
-
-class CentreCropd(MapTransform):
-    """Keep the central cube of `size` voxels. An axis that is shorter stays whole."""
-
-    def __init__(self, keys: KeysCollection, size: int = 168, allow_missing_keys: bool = False) -> None:
-        super().__init__(keys, allow_missing_keys)
-        self.size = size
-
-    def __call__(self, data: Mapping[str, Any]) -> Data:  # type: ignore[override]
-        box = centre_box(data["image"].shape[1:], [self.size] * 3)
-        keys = [key for key in map(str, self.keys) if key in data or not self.allow_missing_keys]
-        return {**data, **{key: data[key][:, *box].contiguous() for key in keys}}
+        return {**data, **resized, "spacing": spacing}

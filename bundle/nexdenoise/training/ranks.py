@@ -57,10 +57,10 @@ def gather(value: Value) -> list[Value]:
 
 
 def own_share(cases: Sized) -> range:
-    """A sampler that gives each case to exactly one rank. DistributedSampler repeats some to even the shares."""
+    """A sampler that gives each case to one rank, in order. DistributedSampler repeats some to even the shares."""
     if len(cases) < (count := idist.get_world_size()):
         raise Refusal(f"there are {count} processes but only {len(cases)} cases. Lower --nproc_per_node.")
-    return range(idist.get_rank(), len(cases), count)
+    return range(len(cases) * idist.get_rank() // count, len(cases) * (idist.get_rank() + 1) // count)
 
 
 def leave() -> None:

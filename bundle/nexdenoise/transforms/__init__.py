@@ -3,12 +3,11 @@
 from nexdenoise.simulation.acquisition import RandAcquisitiond, RandContrastd, RandNoised, RandPhased, RandSingleImaged
 from nexdenoise.simulation.motion import RandUnsteadyd
 from nexdenoise.simulation.pairs import CleanTargetd, EncodePaird, NoiseLevelPaird, NoiseUnitPaird, RealRepeatsd
-from nexdenoise.simulation.volumes import BandLimitedSpacingd, CentreCropd, LoadAlignedd
+from nexdenoise.simulation.volumes import BandLimitedSpacingd, LoadAlignedd
 from nexdenoise.transforms.denoising import DenoiseMRI, DenoiseMRId
 
 __all__ = [
     "BandLimitedSpacingd",
-    "CentreCropd",
     "CleanTargetd",
     "DenoiseMRI",
     "DenoiseMRId",

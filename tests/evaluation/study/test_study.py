@@ -18,11 +18,13 @@ from scipy import ndimage
 
 from nexdenoise.errors import Refusal
 from nexdenoise.evaluation import bm4d
-from nexdenoise.evaluation.study import methods, plan
+from nexdenoise.evaluation.cases import to_ras
+from nexdenoise.evaluation.study import figures, methods, plan
 from nexdenoise.evaluation.study.cases import load_cases
 from nexdenoise.evaluation.study.code import PACKAGE, code_digest
 from nexdenoise.evaluation.study.plan import OVERLAYS, PUBLISHED, Arm
 from nexdenoise.evaluation.study.run import run_study
+from nexdenoise.evaluation.study.simulated import scans_of
 from nexdenoise.evaluation.study.training import train_networks
 from nexdenoise.physics.complex_parts import split_complex
 from nexdenoise.resources import BUNDLE_ROOT
@@ -144,8 +146,8 @@ def test_nothing_that_other_code_stored_is_found(tmp_path, monkeypatch):
     arm, places = Arm("simulated", tmp_path, tmp_path, 1), set()
     for digest in ("before", "after"):
         monkeypatch.setattr(plan, "code_digest", lambda digest=digest: digest)
-        places |= {arm.cache, arm.scans_dir, arm.run_folder(PUBLISHED)}
-    assert len(places) == 6
+        places |= {arm.cache, arm.run_folder(PUBLISHED)}
+    assert len(places) == 4
 
 
 def test_the_digest_follows_code_and_configs_but_not_their_place_or_the_write_up(tmp_path):
@@ -200,8 +202,8 @@ def test_all_networks_get_the_same_batches_even_across_a_stop(tmp_path, monkeypa
 def test_a_case_knows_the_noise_of_its_average(tmp_path, name):
     arm = toy_arm(tmp_path, name, repeats=8 if name == "real" else 0)
     case = load_cases(arm, list_scans(arm.dataset_dir, "test"))[0]
-    noise = split_complex((case.repeats[:1] - case.repeats[1:]) / 2)
-    assert float((noise / case.sigma).std()) == pytest.approx(1, abs=0.08)
+    noise = split_complex((case["image"][:1] - case["image"][1:]) / 2)
+    assert float((noise / case["sigma"]).std()) == pytest.approx(1, abs=0.08)
 
 
 @pytest.mark.parametrize(
@@ -250,9 +252,8 @@ def test_scans_of_one_name_stay_apart_and_cannot_change_splits_unnoticed(tmp_pat
 
     assign("train", "validation", "test", "test")
     assert len({item["name"] for item in list_scans(arm.dataset_dir, "test")}) == 2
-    arm.scans_dir.mkdir(parents=True)
     assign("test", "validation", "train", "test")
-    assert not arm.scans_dir.exists()
+    assert [scan["subject"] for scan in scans_of(arm, "test")] == ["a", "d"]
     arm.run_folder(PUBLISHED).mkdir(parents=True)
     (arm.run_folder(PUBLISHED) / "checkpoint.pt").touch()
     with pytest.raises(Refusal, match="differs in train scans"):
@@ -266,7 +267,8 @@ def test_scans_are_denoised_on_their_own_axes_and_scored_in_ras(tmp_path):
     image = nib.Nifti1Image(np.asarray(nib.load(file, mmap=False).dataobj), sagittal)
     nib.save(image, file)
     case = load_cases(arm, list_scans(arm.dataset_dir, "test"))[0]
-    assert (case.spacing, case.in_ras().spacing) == ([1, 2, 3], [3, 1, 2])
-    for own, expected in ((case, image), (case.in_ras(), nib.as_closest_canonical(image))):
+    assert (case["spacing"], figures._ras_spacing(case)) == ((1, 2, 3), [3, 1, 2])
+    native = case["image"][0].abs()
+    for own, expected in ((native, image), (to_ras(native, case), nib.as_closest_canonical(image))):
         first = np.abs(np.asarray(expected.dataobj)[..., 0])
-        assert np.allclose(own.repeats[0].abs() / own.repeats[0].abs().max(), first / first.max(), atol=1e-5)
+        assert np.allclose(own / own.max(), first / first.max(), atol=1e-5)

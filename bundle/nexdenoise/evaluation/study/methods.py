@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from nexdenoise.evaluation import bm4d
-from nexdenoise.evaluation.study.cases import Case
+from nexdenoise.evaluation.cases import PipelineInferer
 from nexdenoise.evaluation.study.plan import OVERLAYS, Arm
 from nexdenoise.inference import load_pipeline
 from nexdenoise.io import atomic_path
-from nexdenoise.scan import Scan
+from nexdenoise.training.datasets import Item
 
 AVERAGE = "Average"
 BLIND_BM4D = "BM4D, blind"
@@ -26,13 +26,13 @@ _log = logging.getLogger(__name__)
 @dataclass
 class Method:
     name: str
-    denoise: Callable[[Case], Tensor]
+    denoise: Callable[[Item], Tensor]
     weights_sha256: str = ""
 
-    def result(self, case: Case, store: Path) -> Tensor:
+    def result(self, case: Item, store: Path) -> Tensor:
         """The denoised (x, y, z) magnitude, cached in the folder `store` under a digest of the method and the case."""
-        digest = hashlib.sha256(f"{self.name} {self.weights_sha256} {case.spacing}".encode())
-        digest.update(case.repeats.numpy().tobytes() + case.sigma.numpy().tobytes())
+        digest = hashlib.sha256(f"{self.name} {self.weights_sha256} {case['spacing']}".encode())
+        digest.update(case["image"].numpy().tobytes() + case["sigma"].numpy().tobytes())
         path = store / f"{digest.hexdigest()[:32]}.npy"
         if not path.exists():
             _log.info("Running %s.", self.name)
@@ -42,19 +42,13 @@ class Method:
 
 
 def all_methods(arm: Arm, device: torch.device) -> list[Method]:
-    methods = [Method(AVERAGE, lambda case: case.repeats.mean(0).abs())]
+    methods = [Method(AVERAGE, lambda case: case["image"].mean(0).abs())]
     if bm4d.is_installed():
-        informed = f"BM4D, {'measured noise' if arm.on_repeats else 'true noise map'}"
-        methods.append(Method(BLIND_BM4D, lambda case: bm4d.blind_bm4d(case.repeats.mean(0).abs())))
-        methods.append(Method(informed, lambda case: bm4d.informed_bm4d(case.repeats, case.sigma, not arm.on_repeats)))
+        name, is_white = ("BM4D, measured noise", False) if arm.on_repeats else ("BM4D, true noise map", True)
+        methods.append(Method(BLIND_BM4D, lambda case: bm4d.blind_bm4d(case["image"].mean(0).abs())))
+        methods.append(Method(name, lambda case: bm4d.informed_bm4d(case["image"], case["sigma"], is_white)))
     models: dict[str, str | Path] = {network: arm.weights_of(network) for network in OVERLAYS}
-    return methods + [_network(name, model, device) for name, model in (models | SHIPPED).items()]
-
-
-def _network(name: str, model: str | Path, device: torch.device) -> Method:
-    pipeline = load_pipeline(model, str(device))
-
-    def denoise(case: Case) -> Tensor:
-        return torch.from_numpy(pipeline(Scan(case.repeats.numpy(), np.diag([*case.spacing, 1]))))
-
-    return Method(name, denoise, pipeline.provenance["weights_sha256"])
+    for name, model in (models | SHIPPED).items():
+        pipeline = load_pipeline(model, str(device))
+        methods.append(Method(name, PipelineInferer(pipeline), pipeline.provenance["weights_sha256"]))
+    return methods

@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,12 +58,8 @@ class Arm:
 
     @property
     def cache(self) -> Path:
-        """The folder of simulated scans, weights and denoised images. Each version of the code has its own."""
+        """The folder of weights and denoised images. Each version of the code has its own."""
         return self.folder / "cache" / code_digest()
-
-    @property
-    def scans_dir(self) -> Path:
-        return self.cache / "scans" if self.name == "simulated" else self.dataset_dir
 
     @property
     def schedule(self) -> dict[str, int]:
@@ -123,12 +118,10 @@ class Arm:
 
     def _record(self, settings: dict[str, Any]) -> None:
         record = self.folder / "settings.json"
-        earlier = json.loads(record.read_bytes()) if record.exists() else settings
-        if changed := [key for key, value in settings.items() if earlier.get(key) != value]:
-            if any(self.folder.rglob("checkpoint.pt")):
+        if record.exists() and any(self.folder.rglob("checkpoint.pt")):
+            earlier = json.loads(record.read_bytes())
+            if changed := [key for key, value in settings.items() if earlier.get(key) != value]:
                 raise Refusal(f"{self.folder}: that study differs in {changed[0]}. Choose another --output_dir.")
-            for simulated in self.folder.glob("cache/*/scans"):
-                shutil.rmtree(simulated)
         with atomic_path(record) as partial:
             partial.write_text(json.dumps(settings, indent=2) + "\n")
 

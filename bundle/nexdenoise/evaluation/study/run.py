@@ -12,19 +12,19 @@ from nexdenoise.evaluation import bm4d
 from nexdenoise.evaluation.cases import score, to_ras
 from nexdenoise.evaluation.figures import PLANES
 from nexdenoise.evaluation.study import markdown
-from nexdenoise.evaluation.study.cases import Case, load_cases
+from nexdenoise.evaluation.study.cases import load_cases
 from nexdenoise.evaluation.study.costs import count_costs, time_costs
 from nexdenoise.evaluation.study.figures import save_noise_map, save_slices
 from nexdenoise.evaluation.study.methods import Method, all_methods
 from nexdenoise.evaluation.study.plan import ARMS, OVERLAYS, PUBLISHED, Arm, check_repeats
-from nexdenoise.evaluation.study.simulated import simulate_scans
+from nexdenoise.evaluation.study.simulated import scans_of
 from nexdenoise.evaluation.study.statistics import Row, paired_tests, summarise
 from nexdenoise.evaluation.study.training import train_networks
 from nexdenoise.evaluation.tables import write_csv
 from nexdenoise.io import atomic_path, find_scans
 from nexdenoise.networks.complex_image import ComplexImageNet
 from nexdenoise.networks.weights import load_network
-from nexdenoise.training.splits import list_scans
+from nexdenoise.training.datasets import Item
 
 _log = logging.getLogger(__name__)
 
@@ -41,11 +41,9 @@ def run_study(arms: Sequence[Arm], device: torch.device, also_test: Path | None 
         if arm.cache.parent.exists() and not arm.cache.exists():
             _log.warning("%s: other code made what is stored there, so this arm starts anew.", arm.cache.parent)
     # Test scans are read first, so that none is refused after hours of training.
-    tests: dict[Arm, dict[str, list[Case]]] = {}
+    tests: dict[Arm, dict[str, list[Item]]] = {}
     for arm in arms:
-        if arm.name == "simulated":
-            simulate_scans(arm)
-        tests[arm] = {"results": load_cases(arm, list_scans(arm.scans_dir, "test"))}
+        tests[arm] = {"results": load_cases(arm, scans_of(arm, "test"))}
         if others and arm.on_repeats:
             tests[arm]["also_tested"] = load_cases(arm, others)
     if not bm4d.is_installed():
@@ -96,16 +94,17 @@ def _heading(arm: Arm, is_own: bool) -> str:
     return "\n\n".join(paragraphs + [bm4d.MISSING] * (not bm4d.is_installed()))
 
 
-def _score(arm: Arm, methods: list[Method], cases: list[Case], folder: Path) -> list[str]:
+def _score(arm: Arm, methods: list[Method], cases: list[Item], folder: Path) -> list[str]:
     """Write the figures and the CSV files, and return a section for each kind of reference."""
     scores: dict[str, list[Row]] = defaultdict(list)
-    for number, native in enumerate(cases, 1):
-        _log.info("Scoring test scan %d, %s.", number, native.name)
-        case, store = native.in_ras(), arm.cache / "denoised"
-        results = {method.name: to_ras(method.result(native, store), native.orientation) for method in methods}
-        for reference, truth in case.references.items():
-            labels = {"scan": number, "subject": case.subject}  # a file's name can hold a patient's
-            scores[reference] += [{**labels, "method": name, **score(image, truth)} for name, image in results.items()]
+    subjects = list(dict.fromkeys(case["subject"] for case in cases))
+    for number, case in enumerate(cases, 1):
+        _log.info("Scoring test scan %d, %s.", number, case["name"])
+        labels = {"scan": number, "subject": subjects.index(case["subject"]) + 1}  # names can identify a patient
+        results = {method.name: method.result(case, arm.cache / "denoised") for method in methods}
+        for reference, truth in case["references"].items():
+            for name, image in results.items():
+                scores[reference].append({**labels, "method": name, **score(to_ras(image, case), to_ras(truth, case))})
         if number == 1:
             save_noise_map(case, "from all repeats" if arm.on_repeats else "true", folder / "noise_map.png")
             for normal, plane in enumerate(PLANES):

@@ -9,10 +9,11 @@ from monai.bundle import ConfigParser
 from torch.utils.data import Dataset, default_collate
 
 from nexdenoise.evaluation.study.plan import OVERLAYS, PUBLISHED, Arm
+from nexdenoise.evaluation.study.simulated import scans_of
 from nexdenoise.inference.configs import build, read_config
 from nexdenoise.simulation.fields import seeded
 from nexdenoise.steps import Steps
-from nexdenoise.training.datasets import Item
+from nexdenoise.training.datasets import Item, prepare_volumes
 from nexdenoise.training.sampling import GridPatches
 
 _log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ def training_config(arm: Arm, network: str, device: torch.device, **overrides: A
         overrides |= {key: short[key] for key in _SHORT_KEYS + _SHORT_START}
     if arm.on_repeats:  # interpolation would change the noise that is to be learnt
         overlays, overrides["resample"] = (*overlays, "train_real_repeats"), Steps()
-    places = {"dataset_dir": arm.scans_dir, "output_dir": arm.run_folder(network), "device": device}
+    places = {"dataset_dir": arm.dataset_dir, "output_dir": arm.run_folder(network), "device": device}
     return read_config("train", *overlays, **places, **arm.schedule, fitted=arm.schedule, **overrides)
 
 
@@ -55,9 +56,11 @@ def train_networks(arm: Arm, device: torch.device) -> None:
     finished = arm.run_folder(PUBLISHED).with_name("finished")
     if finished.exists():
         return
-    shared = training_config(arm, PUBLISHED, device)
-    # As tuples, which the config parser leaves alone.
-    volumes = {key: tuple(build(shared, key)) for key in ("train#volumes", "validate#volumes")}
+    transform = build(training_config(arm, PUBLISHED, device), "volume_transform")
+    volumes = {  # as tuples, which the config parser leaves alone
+        "train#volumes": tuple(prepare_volumes(scans_of(arm, "train"), transform, arm.cache)),
+        "validate#volumes": tuple(prepare_volumes(scans_of(arm, "validation"), transform, arm.cache)),
+    }
     for network in OVERLAYS:
         _log.info("%s arm: training %s.", arm.name.capitalize(), network)
         torch.manual_seed(arm.seed)
