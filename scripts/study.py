@@ -39,6 +39,8 @@ def main() -> None:
         parser.error("name each arm once, and give --steps one number, or one for each arm")
     if (given.patch_size or 4) < 4:
         parser.error("--patch_size must be at least 4")
+    if given.seed < 0:
+        parser.error("--seed must not be negative")
     if given.weights and len(given.arms) > 1:
         parser.error("--weights are those of one arm. Name it, as in --arms synthetic")
     keys = ("recipe", "crop_size", "batch_size", "patch_size", "width", "seed", "weights")

@@ -9,8 +9,7 @@ from bundles import workflow
 from ignite.engine import Events
 
 from nexdenoise import Refusal
-from nexdenoise.training import ranks
-from nexdenoise.training.memory import fit_batch
+from nexdenoise.training import memory, ranks
 
 TINY = {"width": 4, "patch_size": 12, "batch_size": 2, "epochs": 2, "validation_patches": 2}
 SHORT = {"steps_per_epoch": 3, "patch_shapes": [[16, 16, 12], [12, 12, 16]], "shape_phantoms": 0}
@@ -51,8 +50,14 @@ def train(folder, name, *overlays, killed_at=None):
         flow.run()
     except Killed:
         ranks.gather(None)  # wait for the writer
-    seen["places"] = None if overlays else list(trainer.data_loader.sampler)
+    seen["places"] = None if overlays else places(trainer.data_loader.dataset)
     return seen | {"weights": network.state_dict()}
+
+
+def places(batches):
+    """The cubes of one epoch."""
+    batches._pair = int
+    return [int(cube) for step in range(len(batches)) for cube in batches[step]]
 
 
 def evaluate(folder):
@@ -79,7 +84,8 @@ if __name__ == "__main__":
     train(folder, "resumed paper", killed_at=2)
     seen["resumed paper"] = train(folder, "resumed paper")
     seen["evaluated"] = evaluate(folder)
-    seen["fitted"] = fit_batch(8, 64, 64, "cpu", free=(48, 16)[idist.get_rank()] * 2**30)
+    memory.free_memory = lambda _: (48, 16)[idist.get_rank()] * 2**30
+    seen["fitted"] = memory.fit_batch(8, 64, 64, "cpu")
     seen["refusal"] = refusal_of_one_case()
     torch.save(seen, folder / f"rank{idist.get_rank()}.pt")
     ranks.leave()

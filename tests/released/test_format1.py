@@ -12,11 +12,14 @@ import torch
 from bundles import pipeline_of, workflow
 from ignite.engine import Events
 from scans import rms
+from torch.utils.data import DataLoader, default_collate
 
 from nexdenoise.networks.weights import load_network
 from nexdenoise.scan import Scan
+from nexdenoise.simulation.fields import seeded
 from nexdenoise.steps import Guard, LeaveDetail
 from nexdenoise.steps.working_frame import to_working_frame
+from nexdenoise.training.sampling import GridBatches
 
 FROZEN = Path(__file__).with_name("format1")
 SIGMA = 42  # of the recorded repeats' noise
@@ -94,7 +97,22 @@ def test_a_checkpoint_keeps_its_network_though_the_shipped_weights_have_another(
     torch.testing.assert_close(first["network"], torch.load(FROZEN / "default_checkpoint.pt")["network"])
 
 
-def test_the_papers_recipe_ends_where_the_release_did(tmp_path):
+class BatchesOfTheRelease(GridBatches):
+    """That release drew the order and the noise from torch's generator, whose state it kept in the checkpoint."""
+
+    def __getitem__(self, step):
+        _, epoch_start = torch.load(FROZEN / "paper_checkpoint.pt")["draws"][0]
+        with seeded(0):
+            torch.set_rng_state(epoch_start)
+            batches = list(DataLoader(range(len(self.cubes)), self.batch_size, shuffle=True, collate_fn=self.collate))
+        return batches[step % len(self)]
+
+    def collate(self, cubes):
+        return default_collate(list(map(self._pair, cubes)))
+
+
+def test_the_papers_recipe_ends_where_the_release_did_if_given_its_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr("nexdenoise.training.sampling.GridBatches", BatchesOfTheRelease)
     ended, recorded = resume("paper", tmp_path)[1]["network"], torch.load(FROZEN / "paper_resumed.pt")
     # Not the biases: before a batch norm their gradient is rounding error, which Adam scales up to a full step.
     kernels = [name for name, weight in recorded.items() if weight.ndim == 5]

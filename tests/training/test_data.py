@@ -12,7 +12,7 @@ from nexdenoise.simulation.fields import noisy_repeats
 from nexdenoise.steps import Steps
 from nexdenoise.training.datasets import crop_and_weigh, prepare_volumes
 from nexdenoise.training.memory import fit_batch
-from nexdenoise.training.sampling import GridPatches, RandCutd, RandomBatches
+from nexdenoise.training.sampling import GridBatches, GridPatches, RandCutd, RandomBatches
 from nexdenoise.training.splits import SPLITS, list_scans
 from nexdenoise.transforms import BandLimitedSpacingd, CleanTargetd, LoadAlignedd, RandNoised, RandPhased, RealRepeatsd
 
@@ -30,11 +30,24 @@ def test_interpolation_reaches_the_papers_grid():
 def test_patches_get_new_noise_in_training_and_the_same_noise_in_validation():
     label = torch.rand(1, 12, 12, 3)
     volumes, steps = [{"image": label, "label": label}], Steps([RandPhased(), RandNoised()])
-    training, validation = (GridPatches(volumes, steps, 8, seed=seed) for seed in (None, 0))
-    assert training[0]["image"].shape == (2, 8, 8, 8)
-    assert torch.allclose(training[3]["label"].abs()[..., :3], label[:, 4:, 4:], atol=1e-6)
-    assert not torch.equal(training[0]["image"], training[0]["image"])
+    training, validation = GridBatches(volumes, steps, 8, batch_size=4, seed=0), GridPatches(volumes, steps, 8)
+    assert validation[0]["image"].shape == training[0]["image"].shape[1:] == (2, 8, 8, 8)
+    assert torch.allclose(validation[3]["label"].abs()[..., :3], label[:, 4:, 4:], atol=1e-6)
+    assert len({float(image.abs().sum()) for epoch in range(3) for image in training[epoch]["image"]}) == 12
     assert torch.equal(validation[0]["image"], validation[0]["image"])
+
+
+def test_each_epoch_takes_every_patch_in_a_new_order_that_depends_only_on_the_seed():
+    volumes = [volume(torch.full((1, 4, 4, 4), float(number))) for number in range(11)]
+
+    def order(epoch, seed=0):
+        batches = GridBatches(volumes, Compose(), 4, batch_size=4, seed=seed)
+        steps = range(epoch * len(batches), (epoch + 1) * len(batches))
+        return [int(label.max()) for step in steps for label in batches[step]["label"]]
+
+    assert len(order(0)) == 12
+    assert set(order(0)) == set(order(1)) == set(range(11))
+    assert order(1) == order(1) != order(0) != order(0, seed=1)
 
 
 def volume(label, **entries):
@@ -181,8 +194,9 @@ def test_too_few_subjects_are_refused(tmp_path, count, message):
 
 
 @pytest.mark.parametrize(("gibibytes", "expected"), [(48, (8, 64)), (16, (4, 64)), (4, (2, 48)), (1.2, (2, 16))])
-def test_the_batch_shrinks_to_the_free_memory_and_says_so(caplog, gibibytes, expected):
+def test_the_batch_shrinks_to_the_free_memory_and_says_so(caplog, monkeypatch, gibibytes, expected):
+    monkeypatch.setattr("nexdenoise.training.memory.free_memory", lambda _: int(gibibytes * 2**30))
     with caplog.at_level(logging.WARNING):
-        fitted = fit_batch(8, 64, 64, torch.device("cpu"), int(gibibytes * 2**30))
+        fitted = fit_batch(8, 64, 64, torch.device("cpu"))
     assert (fitted["batch_size"], fitted["patch_size"]) == expected
     assert (f"batches of {expected[0]} × {expected[1]}³" in caplog.text) == (expected != (8, 64))

@@ -109,9 +109,9 @@ def test_every_kind_of_scan_gives_pairs_to_learn_from(tmp_path, mixed_scans, ove
     volumes = patches.data
     assert len(volumes) == 12
     for step, volume in enumerate(volumes):
-        patches.data, patches.voxels = [volume], 0
+        patches.data, patches.voxels, patches.cubes = [volume], 0, [(0, (0, 0, 0))]
         for patches.shapes in ([(16, 16, 12)], [(16, 16, 3)]) if overlays else [None]:
-            batch = patches[step] if overlays else {key: value[None] for key, value in patches[0].items()}
+            batch = patches[step]
             assert loss(inferer(batch["image"], network), batch["label"]).isfinite()
 
 
@@ -194,24 +194,24 @@ def same_weights(first, second):
     return all(map(torch.equal, part(first, "network").parameters(), part(second, "network").parameters()))
 
 
-@pytest.mark.parametrize("step", [3, 5])
-def test_a_killed_run_goes_on_where_it_stopped(tmp_path, step):
+@pytest.mark.parametrize(("overlays", "step"), [((DEFAULT,), 3), ((DEFAULT,), 5), ((), 3)])
+def test_a_killed_run_goes_on_where_it_stopped(tmp_path, overlays, step):
     def kill():
         raise Killed
 
     options = {"checkpoints#every_seconds": 0}
-    broken = training(tmp_path, DEFAULT, **options)
+    broken = training(tmp_path, *overlays, **options)
     part(broken, "train#trainer").add_event_handler(Events.ITERATION_STARTED(once=step), kill)
     with pytest.raises(Killed):
         broken.run()
-    resumed, steps = training(tmp_path, DEFAULT, **options), {}
+    resumed, steps = training(tmp_path, *overlays, **options), {}
     trainer = part(resumed, "train#trainer")
     trainer.add_event_handler(
         Events.ITERATION_STARTED, lambda: steps.update({trainer.state.iteration: same_weights(resumed, broken)})
     )
     resumed.run()
     assert steps == {number: number == step for number in range(step, 9)}
-    whole = training(tmp_path, DEFAULT, output="whole", **options)
+    whole = training(tmp_path, *overlays, output="whole", **options)
     whole.run()
     assert same_weights(resumed, whole)
 

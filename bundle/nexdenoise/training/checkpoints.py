@@ -12,7 +12,6 @@ from typing import Any
 import ignite.distributed as idist
 import torch
 from ignite.engine import Engine, Events
-from torch.utils.data import DataLoader
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io import atomic_path
@@ -21,7 +20,6 @@ from nexdenoise.networks.base import WEIGHTS_FORMAT
 from nexdenoise.networks.weights import save_weights
 from nexdenoise.training import ranks
 from nexdenoise.training.datasets import Item, Step
-from nexdenoise.training.feed import Feed
 from nexdenoise.training.splits import fingerprint
 from nexdenoise.training.start import CHECKPOINT, start_from
 
@@ -77,12 +75,10 @@ class Checkpoints:
             "learning_rate": optimizer.defaults["lr"],
             "network": bytes(network.description.tolist()).decode(),
         }
-        self.every_seconds, self.best_score = every_seconds, -math.inf
-        self.saved_at, self.epoch_draws = time.monotonic(), torch.get_rng_state()
+        self.every_seconds, self.best_score, self.saved_at = every_seconds, -math.inf, time.monotonic()
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._start)
-        engine.add_event_handler(Events.EPOCH_STARTED, self._note_draws)
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._save_when_due)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
 
@@ -94,8 +90,7 @@ class Checkpoints:
             self._resume(engine)
         elif self.initial_weights:
             start_from(self.network, self.initial_weights)
-            with torch.random.fork_rng([]):
-                self.evaluator.run()
+            self.evaluator.run()
             _log.info("Starting validation score %.5g.", self.evaluator.state.best_metric)
         self.evaluator.add_event_handler(Events.COMPLETED, self._keep_if_best)
         if not all(seen):
@@ -113,32 +108,11 @@ class Checkpoints:
         self.best_score, state = saved["best_score"], engine.state
         # With other free memory or other ranks, an epoch may now have another number of steps.
         state.iteration = saved["iteration"] * state.epoch_length // saved["epoch_length"]
-        state.epoch, done = divmod(state.iteration, state.epoch_length)
+        state.epoch = state.iteration // state.epoch_length
+        state.dataloader.first_step = state.iteration  # a Feed's batch depends only on its step
         _log.info("Resuming %s after %d steps, at its learning_rate of %g.", self.checkpoint, state.iteration, rate)
         if state.epoch >= state.max_epochs:
             _log.info("That run is complete. Raise --epochs to go on, or choose another --output_dir.")
-        if idist.get_rank() < len(saved["draws"]):  # a rank that is new to the run keeps its own seed
-            self.epoch_draws, draws = saved["draws"][idist.get_rank()]
-            torch.set_rng_state(draws)
-        if isinstance(state.dataloader, Feed):
-            state.dataloader.first_step = state.iteration
-        elif done and isinstance(state.dataloader, DataLoader):
-            engine.add_event_handler(Events.GET_BATCH_STARTED, self._skip, done, torch.get_rng_state())
-
-    def _skip(self, engine: Any, done: int, draws: torch.Tensor) -> None:
-        """Draw the epoch's finished batches again and discard them, to go on with the patches of an unbroken run."""
-        engine.remove_event_handler(self._skip, Events.GET_BATCH_STARTED)
-        torch.set_rng_state(self.epoch_draws)
-        loader, batches = engine.state.dataloader, iter(engine.state.dataloader)
-        for _ in range(done):
-            next(batches)
-        torch.set_rng_state(draws)
-        engine.set_data(batches)
-        engine.state.dataloader = loader  # for the epochs after this one
-
-    def _note_draws(self, engine: Any) -> None:
-        if engine.state.iteration % engine.state.epoch_length == 0:
-            self.epoch_draws = torch.get_rng_state()
 
     def _save_when_due(self, engine: Any) -> None:
         # An epoch's last step is saved only after its validation, which a resumed run would otherwise skip.
@@ -149,10 +123,9 @@ class Checkpoints:
     def _save(self, engine: Engine) -> None:
         if not all(weight.isfinite().all() for weight in self.network.state_dict().values()):
             raise Refusal(f"{self.checkpoint}: training diverged after this. Start anew at a lower --learning_rate.")
-        draws = ranks.gather((self.epoch_draws, torch.get_rng_state()))
         if idist.get_rank() == 0:
             state = {name: part.state_dict() for name, part in self.parts.items()}
-            state.update(format=WEIGHTS_FORMAT, recipe=self.recipe, draws=draws, best_score=self.best_score)
+            state.update(format=WEIGHTS_FORMAT, recipe=self.recipe, best_score=self.best_score)
             state.update(layout=2, iteration=engine.state.iteration, epoch_length=engine.state.epoch_length)
             with atomic_path(self.checkpoint) as partial, partial.open("wb") as file:
                 torch.save(state, file)

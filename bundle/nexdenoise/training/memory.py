@@ -28,11 +28,9 @@ def largest_batch(batch: int, patch: int, width: int, free: int) -> tuple[int, i
     return batch, patch
 
 
-def fit_batch(
-    batch_size: int, patch_size: int, width: int, device: str | torch.device, free: int | None = None
-) -> dict[str, int]:
+def fit_batch(batch_size: int, patch_size: int, width: int, device: str | torch.device) -> dict[str, int]:
     """`batch_size` and `patch_size`, lowered to fit every rank, for a network as large as the paper's at `width`."""
-    free = min(ranks.gather(free_memory(torch.device(device)) if free is None else free))
+    free = min(ranks.gather(free_memory(torch.device(device))))
     batch, patch = largest_batch(batch_size, patch_size, width, free)
     if (batch, patch) != (batch_size, patch_size):
         _log.warning(

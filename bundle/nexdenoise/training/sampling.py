@@ -3,15 +3,17 @@
 import itertools
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+import ignite.distributed as idist
 import numpy as np
 import torch
 from monai.transforms import Compose
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate
 
 from nexdenoise.physics.filters import average_to, resize
 from nexdenoise.scan import FEW_SLICES, is_thick
@@ -26,13 +28,11 @@ _THIN = 12  # slices
 class GridPatches(Dataset):
     """`transform` of each cube of `size` voxels in the volumes `data`, at a stride of half a cube, or of `most` cubes.
 
-    With a `seed`, a cube always gets the same noise, as validation needs. Smaller volumes are mirrored to fit.
+    A cube always gets the same noise, as validation needs. Smaller volumes are mirrored to fit.
     """
 
-    def __init__(
-        self, data: Sequence[Item], transform: Compose, size: int, most: int | None = None, seed: int | None = None
-    ) -> None:
-        self.data, self.transform, self.size, self.seed = data, transform, size, seed
+    def __init__(self, data: Sequence[Item], transform: Compose, size: int, most: int | None = None) -> None:
+        self.data, self.transform, self.size = data, transform, size
         starts = [[range(0, max(n - size, 0) + 1, size // 2) for n in volume["label"].shape[1:]] for volume in data]
         self.cubes = [(index, corner) for index, own in enumerate(starts) for corner in itertools.product(*own)]
         if most is not None and most < len(self):
@@ -42,11 +42,38 @@ class GridPatches(Dataset):
         return len(self.cubes)
 
     def __getitem__(self, index: int) -> Item:
+        with seeded(index):
+            return self._pair(index)
+
+    def _pair(self, index: int) -> Item:
         number, corner = self.cubes[index]
         box = [slice(start, start + self.size) for start in corner]
-        with seeded(None if self.seed is None else self.seed + index):
-            pair = self.transform({key: _mirror_to(self.data[number][key][:, *box], [self.size] * 3) for key in _PAIR})
+        pair = self.transform({key: _mirror_to(self.data[number][key][:, *box], [self.size] * 3) for key in _PAIR})
         return {key: pair[key] for key in _PAIR}
+
+
+class GridBatches(GridPatches):
+    """A batch of those cubes for every step's number, with noise that depends only on that number, `seed` and rank.
+
+    Each epoch shuffles the cubes anew and deals them to the ranks. It has `length` steps, or enough to use each cube.
+    """
+
+    def __init__(
+        self, data: Sequence[Item], transform: Compose, size: int, batch_size: int, seed: int, length: int | None = None
+    ) -> None:
+        super().__init__(data, transform, size)
+        self.batch_size, self.seed, self.rank, self.ranks = batch_size, seed, idist.get_rank(), idist.get_world_size()
+        self.length = length or math.ceil(len(self.cubes) / (self.ranks * batch_size))
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, step: int) -> Item:
+        epoch, index = divmod(step, self.length)
+        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.cubes))
+        batches = np.resize(order, (self.length, self.ranks, self.batch_size))  # repeats cubes to fill the last batch
+        with _seeded_by_step(self.transform, self.seed + self.rank, step):
+            return default_collate([self._pair(cube) for cube in batches[index, self.rank]])
 
 
 @dataclass(eq=False, repr=False)
@@ -69,12 +96,9 @@ class RandomBatches(Dataset):
         return self.length
 
     def __getitem__(self, step: int) -> Item:
-        seed = int(np.random.SeedSequence([self.seed, step]).generate_state(1)[0])
-        self.transform.set_random_state(seed)  # for MONAI's own random transforms
-        with seeded(seed):
+        with _seeded_by_step(self.transform, self.seed, step):
             x, y, z = self.shapes[_choose([[*shape, 1][3] for shape in self.shapes])][:3]
-            pairs = [self._pair(x, y, z) for _ in range(max(1, round(self.voxels / (x * y * z))))]
-        return {key: torch.stack([pair[key] for pair in pairs]) for key in _PAIR}
+            return default_collate([self._pair(x, y, z) for _ in range(max(1, round(self.voxels / (x * y * z))))])
 
     def _pair(self, x: int, y: int, z: int) -> Item:
         # A volume of few slices would have to be mirrored to fill a thick patch, so it mostly gives thin ones.
@@ -82,6 +106,12 @@ class RandomBatches(Dataset):
         empty = int(torch.randint(min(self.most_empty_slices + 1, z), ())) if z <= _THIN else 0
         pair = self.transform({**self.data[_choose(weights)], "patch_shape": (x, y, z - empty)})
         return {key: functional.pad(pair[key], (0, empty)) for key in _PAIR}
+
+
+def _seeded_by_step(transform: Compose, seed: int, step: int) -> AbstractContextManager[None]:
+    seed = int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
+    transform.set_random_state(seed)  # for MONAI's own random transforms
+    return seeded(seed)
 
 
 def _choose(weights: Sequence[float]) -> int:

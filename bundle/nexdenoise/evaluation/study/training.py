@@ -1,20 +1,16 @@
 """Train every network of an arm through the bundle's own workflow, each on the same batches."""
 
 import logging
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from monai.bundle import ConfigParser
-from torch.utils.data import Dataset, default_collate
 
 from nexdenoise.evaluation.study.plan import OVERLAYS, PUBLISHED, Arm
 from nexdenoise.evaluation.study.simulated import scans_of
 from nexdenoise.inference.configs import build, read_config
-from nexdenoise.simulation.fields import seeded
 from nexdenoise.steps import Steps
-from nexdenoise.training.datasets import Item, prepare_volumes
-from nexdenoise.training.sampling import GridPatches
+from nexdenoise.training.datasets import prepare_volumes
 
 _log = logging.getLogger(__name__)
 # From the short recipe, the study takes how to optimise and initialise. The data stay the paper's.
@@ -25,30 +21,13 @@ _SHORT_START = ("network_def#residual_scale", "network_def#remove_phase")
 def training_config(arm: Arm, network: str, device: torch.device, **overrides: Any) -> ConfigParser:
     """The config that trains `network`, a key of OVERLAYS, in this arm."""
     overlays, short = OVERLAYS[network], read_config("train", "train_short")
-    batches = {"_target_": f"{__name__}.SeededBatches", "patches": "@train#dataset", "arm": arm}
-    overrides["train#dataloader"] = {**short["train#dataloader"], "dataset": batches}
+    overrides["train#dataset#length"] = "@steps_per_epoch"
     if arm.recipe == "short":
         overrides |= {key: short[key] for key in _SHORT_KEYS + _SHORT_START}
     if arm.on_repeats:  # interpolation would change the noise that is to be learnt
         overlays, overrides["resample"] = (*overlays, "train_real_repeats"), Steps()
     places = {"dataset_dir": arm.dataset_dir, "output_dir": arm.run_folder(network), "device": device}
     return read_config("train", *overlays, **places, **arm.schedule, fitted=arm.schedule, **overrides)
-
-
-@dataclass
-class SeededBatches(Dataset):
-    """Batches of `patches` that depend only on the step's number: the same for every network, and after a stop."""
-
-    patches: GridPatches
-    arm: Arm
-
-    def __len__(self) -> int:
-        return self.arm.schedule["steps_per_epoch"]
-
-    def __getitem__(self, step: int) -> Item:
-        with seeded(10_000_000 * (self.arm.seed + 1) + step):
-            indices = torch.randint(len(self.patches), (self.arm.schedule["batch_size"],)).tolist()
-            return default_collate([self.patches[index] for index in indices])
 
 
 def train_networks(arm: Arm, device: torch.device) -> None:
