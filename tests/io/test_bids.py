@@ -104,7 +104,7 @@ def bare_extras(monkeypatch):
         return SimpleNamespace(image=image, noise_map=image, findings=findings)
 
     monkeypatch.setitem(sys.modules, "nexdenoise.assessment.assess", SimpleNamespace(assess=assess))
-    monkeypatch.setattr("nexdenoise.batch.extras.render_report", lambda *_: b"page")
+    monkeypatch.setattr("nexdenoise.batch.one_scan.render_report", lambda *_: b"page")
 
 
 def images(folder):

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io import atomic_path, claimed, read_scan, write_image
+from nexdenoise.io import atomic_path, claimed, read_scan, staged_image, write_image
 from nexdenoise.io.writing import atomic
 
 from .synthetic import classic, levels, save_dicom, save_nifti
@@ -80,7 +80,8 @@ def test_a_claim_holds_a_result_and_its_sidecar_against_others_only(tmp_path):
     with ThreadPoolExecutor() as pool, claimed(result):
         other = pool.submit(write_image, scan, 2 * scan.repeats[0], result, {"run": 2})
         assert not wait([other], 0.2).done
-        write_image(scan, scan.repeats[0], result, {"run": 1})
+        with staged_image(scan, scan.repeats[0], result, {"run": 1}):
+            pass
     other.result()
     assert json.loads(result.with_suffix(".json").read_text())["run"] == 2
     assert (read_scan(result).repeats == 2 * scan.repeats).all()

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from stand_ins import Average
 
+from nexdenoise.batch import denoise_files
 from nexdenoise.errors import Refusal
-from nexdenoise.io import Destinations, find_scans, read_scan, write_image
+from nexdenoise.io import find_scans, read_scan, write_image
 
 from .synthetic import classic, levels, save_dicom, save_nifti
 
@@ -98,11 +100,9 @@ def test_files_are_told_apart_where_inode_numbers_repeat(tmp_path, monkeypatch, 
         write_image(scan, scan.repeats.mean(0), tmp_path / "a.nii", {})
     with pytest.raises(Refusal, match="never overwritten"):
         write_image(scan, scan.repeats[0], tmp_path / "in/loop/1/a.nii", {})
-    output = Destinations(tmp_path / "a.nii", None, False, overwrite=True)
-    output.protect_inputs(survey)
-    assert output.path_for(survey.scans[0]) == tmp_path / "a.nii"
+    assert denoise_files([first], tmp_path / "a.nii", Average(), overwrite=True).results[0].is_new
     with pytest.raises(Refusal, match="never overwritten"):
-        output.refuse_inputs([first])
+        denoise_files([first, second], tmp_path / "in/loop/2/a.nii", Average(), overwrite=True)
 
 
 @pytest.mark.parametrize("suffix", [".bval", ".bvec", ".json"])

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from nexdenoise.batch.in_process import Outcome, denoise_in_process
 from nexdenoise.batch.one_scan import FinishedScan
-from nexdenoise.batch.run import Request, Run
+from nexdenoise.batch.run import Run
 from nexdenoise.batch.workers.coordinator import denoise_on_workers
 from nexdenoise.batch.workers.local import LocalWorkers, plan_workers
 from nexdenoise.errors import Refusal
-from nexdenoise.io import FoundScan, PassedOver, Refused
+from nexdenoise.io import NOISE_MAP, REPORT, RESULT, Destinations, FoundScan, PassedOver, Refused
 from nexdenoise.options import Options
 
 if TYPE_CHECKING:
@@ -81,7 +81,14 @@ def denoise_files(
     if scheduler is not None and not importlib.util.find_spec("distributed"):
         raise Refusal("--scheduler needs the extra `cluster`. Install it with: pip install distributed")
     options, load = (denoiser, load) if isinstance(denoiser, Options) else (denoiser.options, lambda _: denoiser)
-    run = Run(Request(tuple(inputs), Path(output), options, load, format, overwrite, noise_map, report))
+    if report is not None and options.each:
+        raise Refusal(
+            f"{report}: a report shows one denoising, and --each makes one for every volume. "
+            "Leave out --report or --each."
+        )
+    named = {RESULT: output, NOISE_MAP: noise_map, REPORT: report}
+    paths = {option: Path(path) for option, path in named.items() if path is not None}
+    run = Run(tuple(inputs), Destinations(paths, format, options.complex_output), overwrite, options, load)
     scans, summary = run.survey.scans, Summary([], list(run.survey.refused), run.survey.unused_images)
 
     def progress(index: int, fraction: float) -> None:
@@ -91,7 +98,7 @@ def denoise_files(
         if isinstance(outcome, FinishedScan):
             summary.results.append(outcome)
             on_result(outcome)
-        elif run.destinations.is_one_file:
+        elif run.destinations.is_one_file(RESULT):
             raise outcome
         else:
             summary.refused.append(Refused(scan.sources[0], outcome))

@@ -1,5 +1,6 @@
 """Denoise scans in this process, while two threads read the next scan and write the previous one."""
 
+import itertools
 import logging
 import threading
 import traceback
@@ -7,8 +8,6 @@ import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from contextvars import Context, copy_context
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,57 +25,43 @@ OnOutcome = Callable[[FoundScan, Outcome], None]
 def denoise_in_process(run: Run, scans: Sequence[FoundScan], progress: OnProgress, finish: OnOutcome) -> None:
     """Call `finish` once for each scan, in order. Two scans overlap only if the free memory holds both."""
 
-    def job_for(index: int, reads_ahead: bool) -> _Job:
-        def report(done: int, total: int) -> None:
-            progress(index, done / max(total, 1))
+    def start(index: int, reads_ahead: bool) -> Iterator[Any]:
+        steps = _steps(run, scans[index], lambda done, total: progress(index, done / max(total, 1)), reads_ahead)
+        next(unfinished.enter_context(closing(steps)))  # closing them releases the scan's locks
+        return steps
 
-        steps = denoise_scan(scans[index], run.destinations, run.extras, lambda: run.pipeline, report, reads_ahead)
-        return unfinished.enter_context(closing(_Job(scans[index], steps)))
+    def write(scan: FoundScan, steps: Iterator[Outcome]) -> None:
+        finish(scan, next(steps))
 
-    reading: Future[_Job] | None = None
+    reading: Future[Iterator[Any]] | None = None
     writing: Future[None] = Future()
     writing.set_result(None)
     with ExitStack() as unfinished, _ordered_messages(lambda: writing.exception()), ThreadPoolExecutor(2) as threads:
         for index, scan in enumerate(scans):
             progress(index, 0)
-            job = reading.result() if reading else job_for(index, reads_ahead=False).step()
-            job.step()  # read
+            steps = reading.result() if reading else start(index, reads_ahead=False)
+            next(steps)  # read
             overlaps = index + 1 < len(scans) and sum(map(memory_needed, (scan, scans[index + 1]))) <= free_bytes()
-            reading = threads.submit(job_for(index + 1, reads_ahead=True).step) if overlaps else None
-            job.step()  # denoise
+            reading = threads.submit(start, index + 1, reads_ahead=True) if overlaps else None
+            next(steps)  # denoise
             writing.result()
             if overlaps:
-                writing = threads.submit(job.write, finish)
+                writing = threads.submit(write, scan, steps)
             else:
-                job.write(finish)
+                write(scan, steps)
 
 
-@dataclass
-class _Job:
-    """The steps of one scan. Once it has an outcome, because it was done already or has failed, they do nothing."""
-
-    scan: FoundScan
-    steps: Generator[FinishedScan | None, None, None]
-    outcome: Outcome | None = None
-    context: Context = field(default_factory=copy_context)  # lists the locks held, in whichever thread a step runs
-
-    def step(self) -> "_Job":
-        try:
-            self.outcome = self.outcome or self.context.run(next, self.steps)
-        except PipelineFailed as failure:
-            raise failure.__cause__ or failure from None
-        except Exception as error:
-            self.outcome = _as_refusal(error, self.scan)
-        return self
-
-    def write(self, finish: OnOutcome) -> None:
-        self.step().close()
-        assert self.outcome
-        finish(self.scan, self.outcome)
-
-    def close(self) -> None:
-        """Release the locks and free the voxels."""
-        self.context.run(self.steps.close)
+def _steps(
+    run: Run, scan: FoundScan, progress: Callable[[int, int], None], reads_ahead: bool
+) -> Generator[Outcome | None, None, None]:
+    """The steps of `denoise_scan`. Once the scan is done or has failed, every further step gives its outcome."""
+    try:
+        outcome: Outcome = yield from denoise_scan(run, scan, progress, reads_ahead)
+    except PipelineFailed as failure:
+        raise failure.__cause__ or failure from None
+    except Exception as error:
+        outcome = _as_refusal(error, scan)
+    yield from itertools.repeat(outcome)
 
 
 @contextmanager

@@ -1,36 +1,39 @@
 """Read, denoise and write one scan."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nexdenoise.batch.extras import Extra
+from nexdenoise.assessment.report.page import render_report
+from nexdenoise.batch.existing import check_free, check_up_to_date
+from nexdenoise.batch.run import Run
 from nexdenoise.errors import Refusal
 from nexdenoise.findings import NO_FINDINGS, Findings
 from nexdenoise.io import (
-    Destinations,
+    NOISE_MAP,
+    REPORT,
+    RESULT,
     FoundScan,
     Target,
-    check_apart,
     claimed,
+    complete_derivative,
     digest_of_files,
     reading,
+    staged,
     staged_image,
-    unwritable,
+    writing_to,
 )
 from nexdenoise.memory import free_bytes, needed_bytes
 from nexdenoise.scan import GROUP_SIZE, MAX_REPEATS, Scan
 
-if TYPE_CHECKING:
-    from nexdenoise.inference import Pipeline
-
 _LARGE_SCAN_BYTES = 2**29
-_AXIS_FIELDS = ("PhaseEncodingDirection", "SliceEncodingDirection", "SliceTiming")
+_AXIS_FIELDS = {"PhaseEncodingDirection", "SliceEncodingDirection", "SliceTiming"}
+_NOISE_CONTENT = "noise map: the standard deviation of one component of the repeats' average, in the image's units"
 
 
 class FinishedScan(NamedTuple):
@@ -45,114 +48,106 @@ class FinishedScan(NamedTuple):
     results: tuple[Path, ...] = ()  # several where each echo or inversion time has its own
 
 
+class _Input(NamedTuple):
+    """A scan that has been read."""
+
+    origin: dict[str, Any]  # what the sidecars say of it
+    scan: Scan  # whose headers the results get
+    source: Scan | FoundScan  # for the pipeline
+
+
 def denoise_scan(
-    found: FoundScan,
-    destinations: Destinations,
-    extras: Sequence[Extra],
-    get_pipeline: Callable[[], "Pipeline"],
-    progress: Callable[[int, int], None],
-    reads_ahead: bool,
-) -> Generator[FinishedScan | None, None, None]:
+    run: Run, found: FoundScan, progress: Callable[[int, int], None], reads_ahead: bool
+) -> Generator[None, None, FinishedScan]:
     """Make those of the scan's files that are missing, in four steps: read ahead, read, denoise and write.
 
-    Each step ends at a `yield`, so that the caller can choose its thread. The last yields the FinishedScan.
+    A `yield` parts the steps, so that the caller can choose a thread for each.
     """
-    targets = [target for output in (destinations, *extras) for target in output.targets(found)]
-    check_apart(targets)
-    origin, loaded = None, None
+    destinations, given, findings = run.destinations, None, NO_FINDINGS
+    targets = destinations.targets(found)
     with suppress(Exception):  # the next step meets it again, after the checks that come first
-        if reads_ahead and _missing(targets):
-            _check_size(found)
-            origin, loaded = _origin(found, targets), _read(found, extras)
-    yield None
-    with claimed(*(target.path for target in targets), option=destinations.option):  # another run may be making them
-        for output, member, path in targets:
-            output.check_free(path, member)
-        due, findings = _missing(targets), NO_FINDINGS
+        if reads_ahead and _missing(run, targets):
+            given = _read(run, found)
+    yield
+    with claimed(*(file for target in targets for file in target.files), option=RESULT):  # against other runs
+        for target in targets:
+            check_free(target, run)
+        due = _missing(run, targets)
         kept = [target for target in targets if target not in due]
-        if due and not loaded:
-            _check_size(found)
-        origin = origin or _origin(found, targets)
-        for output, _, path in kept:
-            output.check_up_to_date(path, origin, lambda: get_pipeline().provenance)
-        if due:
-            loaded = loaded or _read(found, extras)
-            findings = yield from _make(found, *loaded, destinations, get_pipeline, due, origin, progress)
-    with _naming_failures(destinations.output, destinations.option):
-        destinations.describe(found, extras, lambda: get_pipeline().provenance)
-    new = [target for target in due if target.output is destinations]
+        given = (given or _read(run, found)) if due else None
+        check_up_to_date(kept, given.origin if given else _origin(run, found), run)
+        if given:
+            findings = yield from _make(run, found, given, due, progress)
+    if destinations.is_derivative(found):
+        output, version = destinations.paths[RESULT], run.pipeline.provenance["version"]
+        with writing_to(output):
+            complete_derivative(found, output, destinations.paths.values(), version, run.overwrite)
+    new = [target for target in due if target.option == RESULT]
     for remark in dict.fromkeys(remark for target in new for remark in destinations.remarks(target.scan)):
         logging.getLogger(__name__).warning("%s: %s", found.name, remark)
     written, unchanged = (tuple(target.path for target in some) for some in (due, kept))
-    results = tuple(target.path for target in targets if target.output is destinations)
-    yield FinishedScan(found, results[0], bool(new), written, unchanged, findings, results)
+    results = tuple(target.path for target in targets if target.option == RESULT)
+    return FinishedScan(found, results[0], bool(new), written, unchanged, findings, results)
 
 
-def _missing(targets: Sequence[Target]) -> list[Target]:
-    return [target for target in targets if target.output.overwrite or not target.path.exists()]
+def _missing(run: Run, targets: Sequence[Target]) -> list[Target]:
+    return [target for target in targets if run.overwrite or not target.path.exists()]
 
 
-def _read(found: FoundScan, extras: Sequence[Extra]) -> tuple[Scan, Scan | FoundScan]:
-    """The scan whose headers the results get, and the pipeline's input."""
+def _read(run: Run, found: FoundScan) -> _Input:
+    _check_size(found)
+    origin = _origin(run, found)
     scan = next(found.load_groups(1)) if found.is_long else found.load()
-    if scan.repeats.nbytes > _LARGE_SCAN_BYTES and not extras:  # the pipeline frees early what it reads itself
-        return scan.without_voxels(), found
-    return scan, found if found.is_long else scan
+    if scan.repeats.nbytes > _LARGE_SCAN_BYTES and run.destinations.paths.keys() == {RESULT}:
+        return _Input(origin, scan.without_voxels(), found)  # the pipeline frees early what it reads itself
+    return _Input(origin, scan, found if found.is_long else scan)
 
 
 def _make(
-    found: FoundScan,
-    scan: Scan,
-    source: Scan | FoundScan,
-    destinations: Destinations,
-    get_pipeline: Callable[[], "Pipeline"],
-    targets: Sequence[Target],
-    origin: Mapping[str, Any],
-    progress: Callable[[int, int], None],
+    run: Run, found: FoundScan, given: _Input, targets: Sequence[Target], progress: Callable[[int, int], None]
 ) -> Generator[None, None, Findings]:
     """Denoise, and write all of the files or none: they keep hidden names until the last is complete."""
-    fields = {target.scan: destinations.fields(target.scan) for target in targets if target.output is destinations}
-    pipeline = get_pipeline()
-    extras = [target.output for target in targets if isinstance(target.output, Extra)]
+    fields = {target.scan: run.destinations.fields(target.scan) for target in targets if target.option == RESULT}
+    pipeline, scan = run.pipeline, given.scan
+    extras = {target.option for target in targets} - {RESULT}
     yield
     try:
         if extras:
             from nexdenoise.assessment.assess import assess
 
-            assessment = assess(pipeline, source, any(extra.shows_gain for extra in extras), progress)
-        image, findings = (assessment.image, assessment.findings) if extras else pipeline.denoise(source, progress)
+            assessment = assess(pipeline, given.source, REPORT in extras, progress)
+            image, findings = assessment.image, assessment.findings
+        else:
+            image, findings = pipeline.denoise(given.source, progress)
     except Refusal as refusal:
         named = any(str(refusal).startswith(str(path)) for path in found.sources)
         raise Refusal(str(refusal) if named else f"{found.sources[0]}: {refusal}") from None
-    provenance = {**pipeline.provenance, **origin}
-    affine = scan.affine if findings.affine is None else findings.affine
-    has_moved = image.shape[-3:] != scan.repeats.shape[1:] or not np.allclose(affine, scan.affine)
-    if has_moved and (extras or any(target.path.suffix == "" for target in targets)):
-        raise Refusal(f"{found.sources[0]}: a transform changed its grid. Write NIfTI, with no report or noise map.")
+    affine, dropped = scan.affine if findings.affine is None else findings.affine, set()
+    if image.shape[-3:] != scan.repeats.shape[1:] or not np.allclose(affine, scan.affine):
+        # A transform in the user's config did that, so the scan's headers no longer hold.
+        if extras or any(target.path.suffix == "" for target in targets):
+            remedy = "Write NIfTI, with no report or noise map."
+            raise Refusal(f"{found.sources[0]}: a transform changed its grid. {remedy}")
+        blank = np.broadcast_to(np.float32(0), (len(scan.repeats), *image.shape[-3:]))
+        scan, dropped = replace(scan, repeats=blank, affine=affine, header=()), _AXIS_FIELDS
+    provenance = pipeline.provenance | given.origin
     yield
     with ExitStack() as renames:
-        for output, member, path in reversed(targets):  # so the results are renamed first
+        for option, member, path, _ in reversed(targets):  # so the results are renamed first
             part, volumes = found.part_of(scan, member)
-            if has_moved:  # by a transform in the user's config, so the scan's headers no longer hold
-                blank = np.broadcast_to(np.float32(0), (len(part.repeats), *image.shape[-3:]))
-                part = replace(part, repeats=blank, affine=affine, header=None)
-                fields[member] = {key: value for key, value in fields[member].items() if key not in _AXIS_FIELDS}
             at = volumes if image.ndim == 4 else ...
-            renames.enter_context(_naming_failures(path, output.option))
-            if isinstance(output, Extra):
-                renames.enter_context(output.staged(path, part, assessment, at, provenance))
+            renames.enter_context(writing_to(path, option))
+            if option == REPORT:
+                renames.enter_context(staged(path)).write_bytes(render_report(part, assessment, provenance))
+            elif option == NOISE_MAP:
+                record = {"content": _NOISE_CONTENT, **provenance}
+                renames.enter_context(staged_image(part, assessment.noise_map[at], path, record, with_gradients=False))
             else:
-                record = provenance | findings.record() | fields[member]
-                renames.enter_context(staged_image(part, image[at], path, record, copied=destinations.copied(member)))
+                record = provenance | findings.record()
+                record |= {key: value for key, value in fields[member].items() if key not in dropped}
+                copied = run.destinations.copied(member)
+                renames.enter_context(staged_image(part, image[at], path, record, copied=copied))
     return findings
-
-
-@contextmanager
-def _naming_failures(path: Path, option: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise unwritable(path, error, option) from error
 
 
 def memory_needed(scan: FoundScan) -> int:
@@ -174,7 +169,7 @@ def _check_size(found: FoundScan) -> None:
         )
 
 
-def _origin(scan: FoundScan, targets: Sequence[Target]) -> dict[str, Any]:
+def _origin(run: Run, scan: FoundScan) -> dict[str, Any]:
     """What the sidecar says of the input. It names no file, as file names can hold patient details."""
     origin = {
         "format": scan.format,
@@ -183,7 +178,7 @@ def _origin(scan: FoundScan, targets: Sequence[Target]) -> dict[str, Any]:
         **({"series": str(scan.kind), "contrasts": scan.result_volumes} if scan.kind else {}),
         "phase_units": scan.options.phase_units,
     }
-    if not all(target.output.is_one_file for target in targets):  # only a folder run is ever resumed
+    if not all(map(run.destinations.is_one_file, run.destinations.paths)):  # only a folder run is ever resumed
         with reading(scan.sources[0], "an image"):
             origin["sha256"] = digest_of_files(scan.sources + scan.sidecars)
     return {"input": origin}

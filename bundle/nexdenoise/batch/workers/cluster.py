@@ -44,7 +44,7 @@ class ClusterWorkers:
                 "For encryption, that starts with tls://, and Dask's configuration names the certificates."
             ) from None
         self._assignment, self._queue = assignment, stack.enter_context(closing(Queue(assignment.name, self._client)))
-        self._shared = [assignment.folder, *(_marker(output.output, stack) for output in run.outputs)]
+        self._shared = [assignment.folder, *(_marker(path, stack) for path in run.destinations.paths.values())]
         self._tasks: dict[int, tuple[Future, tuple[object, ...]]] = {}
         self._started: set[str] = set()  # the names of tasks
         self._next_check, self._has_warned, self._was_stalled = time.monotonic() + _CHECK_SECONDS, False, False
@@ -149,6 +149,6 @@ def run_task(assignment: Assignment, shared: list[Path], name: str, key: tuple[o
                 send(None)
             else:
                 client.log_event(name, "started")
-                work(assignment, Resources(assignment.request.options.device, worker.state.nthreads), key, send)
+                work(assignment, Resources(assignment.run.options.device, worker.state.nthreads), key, send)
     finally:
         _one_scan_at_a_time.release()

@@ -30,12 +30,12 @@ def denoise_on_workers(
     run: Run, start: Callable[[Run, Assignment, ExitStack], Workers], progress: OnProgress, finish: OnOutcome
 ) -> None:
     """Call `finish` once for each scan, in order. `start` puts on the stack whatever stops its workers."""
-    scans, request = run.survey.scans, run.request
-    provenance = request.load(replace(request.options, device="cpu")).provenance  # this machine may have no GPU
+    scans = run.survey.scans
+    provenance = run.load(replace(run.options, device="cpu")).provenance  # this machine may have no GPU
     inbox: defaultdict[int, deque[Message]] = defaultdict(deque)  # messages wait here for their scan's turn
     fractions, deaths, current = [0.0] * len(scans), Counter[int](), 0
     with ExitStack() as stack:
-        workers = start(run, Assignment(secrets.token_hex(8), request, provenance, Path.cwd()), stack)
+        workers = start(run, Assignment(secrets.token_hex(8), replace(run), provenance, Path.cwd()), stack)
         progress(0, 0)
         for index, scan in enumerate(scans):
             workers.submit(index, scan_key(scan))

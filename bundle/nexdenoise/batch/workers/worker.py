@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nexdenoise.batch.in_process import Outcome, denoise_in_process, type_and_place
 from nexdenoise.batch.one_scan import FinishedScan
-from nexdenoise.batch.run import Request, Run
+from nexdenoise.batch.run import Run
 from nexdenoise.errors import Refusal
 from nexdenoise.io import FoundScan
 from nexdenoise.options import Options
@@ -43,7 +43,7 @@ class Assignment:
     """What the workers are told of a run."""
 
     name: str  # random
-    request: Request = field(compare=False)
+    run: Run = field(compare=False)  # a copy, which holds no scans
     provenance: dict[str, Any] = field(compare=False)  # which a worker's pipeline must match
     folder: Path = field(compare=False)  # where relative paths start
 
@@ -83,12 +83,12 @@ def work(
 
 @lru_cache(maxsize=2)  # runs may share a cluster
 def _find_scans(assignment: Assignment, resources: Resources) -> tuple[Run, dict[tuple[object, ...], FoundScan]]:
-    run = Run(replace(assignment.request, load=partial(_load, assignment, resources)))
+    run = replace(assignment.run, load=partial(_load, assignment, resources))
     return run, {scan_key(scan): scan for scan in run.survey.scans}
 
 
 def _load(assignment: Assignment, resources: Resources, options: Options) -> "Pipeline":
-    pipeline = assignment.request.load(replace(options, device=resources.device))
+    pipeline = assignment.run.load(replace(options, device=resources.device))
     if pipeline.provenance != assignment.provenance:
         raise Refusal("a worker has other weights than this machine. Install one build everywhere, or share --model.")
     import torch  # after `load`, which may prepare its import

@@ -15,7 +15,6 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
 from itertools import count
 from pathlib import Path
 
@@ -27,26 +26,30 @@ _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)  # as 
 _LOCK_FILE_GONE = (errno.ENOENT, errno.ESTALE)  # its last holder removed it; NFS calls that a stale file handle
 _HOST = f"{zlib.crc32(platform.node().encode()):08x}"
 _DAY = 86400  # seconds
-_held: ContextVar[frozenset[str]] = ContextVar("held", default=frozenset())
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a hidden sibling of `path` with the same suffixes, to become a file or a folder; rename it on success."""
-    path = Path(path)
-    with _locked(path):
-        remove_partial_files(path, _is_abandoned)
-        new, old = _partial_path(path), _partial_path(path)
-        try:
-            yield new
-            if new.is_dir() and path.is_dir():
-                path.rename(old)  # a rename cannot replace a folder that has files in it
-            new.replace(path)
-        finally:
-            if old.exists() and not path.exists():
-                old.rename(path)
-            _remove(new)
-            _remove(old)
+    """Claim `path`, and yield a hidden name for a file or a folder, which takes its place on success."""
+    with claimed(path), staged(Path(path)) as hidden:
+        yield hidden
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """`atomic_path` for a caller that has claimed `path` already. The hidden name has the same suffixes."""
+    remove_partial_files(path, _is_abandoned)
+    new, old = _partial_path(path), _partial_path(path)
+    try:
+        yield new
+        if new.is_dir() and path.is_dir():
+            path.rename(old)  # a rename cannot replace a folder that has files in it
+        new.replace(path)
+    finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        _remove(new)
+        _remove(old)
 
 
 def _partial_path(path: Path) -> Path:
@@ -54,12 +57,11 @@ def _partial_path(path: Path) -> Path:
 
 
 def remove_partial_files(path: Path, where: Callable[[Path], bool] = lambda _: True) -> None:
-    """Remove the lock and the partial files that a killed process left while it was writing `path`."""
-    with _locked(path):
-        for partial in path.parent.glob(f".partial-????????.????????.????????-{glob.escape(path.name)}"):
-            with suppress(OSError):  # its writer may just have renamed it
-                if where(partial):
-                    _remove(partial)
+    """Remove the partial files that a killed process left while it was writing `path`. Claim it first."""
+    for partial in path.parent.glob(f".partial-????????.????????.????????-{glob.escape(path.name)}"):
+        with suppress(OSError):  # its writer may just have renamed it
+            if where(partial):
+                _remove(partial)
 
 
 def _is_abandoned(partial: Path) -> bool:
@@ -80,36 +82,28 @@ def _remove(path: Path) -> None:
 def claimed(*paths: Path, option: str = "folder") -> Iterator[None]:
     """Lock these paths, waiting for any other run or thread that holds one. `option` is named in a refusal.
 
-    Claim at once all that is written together: the locks are taken in sorted order, so runs cannot deadlock.
-    What is held already may be claimed again.
+    Claim at once all that is written together: the locks are taken in sorted order, so runs cannot deadlock. A second
+    claim on a path waits for the first, even in the same thread. Another thread may end the block.
     """
-    with ExitStack() as locks:
-        for path in sorted(map(Path, paths), key=_key):
-            try:
-                locks.enter_context(_locked(path))
-            except OSError as error:
-                raise unwritable(path, error, option) from error
+    by_lock = {_key(path): path for path in map(Path, reversed(paths))}
+    with ExitStack() as undo:
+        for _, path in sorted(by_lock.items()):
+            with writing_to(path, option):
+                for folder in reversed(path.absolute().parents):
+                    if not folder.exists():  # it is made for the lock, and stays only if something was put in it
+                        undo.callback(_if_possible, folder.rmdir)
+                _acquire(path, undo)
         yield
-
-
-def unwritable(path: Path, error: OSError, option: str = "--output") -> Refusal:
-    """The refusal for an `error` in writing `path`, which the command's `option` named."""
-    remedy = "Free some space or choose" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Choose"
-    return Refusal(f"{path}: cannot be written ({error.strerror or error}). {remedy} another {option}.")
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """Lock one path. Its folder exists meanwhile, and stays only if something was put in it."""
-    with ExitStack() as undo:
-        if _key(path) not in _held.get():
-            for folder in reversed(path.absolute().parents):
-                if not folder.exists():
-                    undo.callback(_if_possible, folder.rmdir)
-            _acquire(path, undo)
-            _held.set(_held.get() | {_key(path)})
-            undo.callback(lambda key: _held.set(_held.get() - {key}), _key(path))
+def writing_to(path: Path, option: str = "--output") -> Iterator[None]:
+    """Turn an OSError in the block into a refusal of `path`, which the command's `option` named."""
+    try:
         yield
+    except OSError as error:
+        remedy = "Free some space or choose" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Choose"
+        raise Refusal(f"{path}: cannot be written ({error.strerror or error}). {remedy} another {option}.") from error
 
 
 def _stem(path: Path) -> str:
@@ -125,7 +119,7 @@ def _acquire(path: Path, undo: ExitStack) -> None:
     from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
     file, waits, failures = path.absolute().with_name(f".lock-{_stem(path)}"), count(), count()
-    # Another thread may release it. The fallback of filelock itself covers only ENOSYS.
+    # The fallback of filelock itself covers only ENOSYS.
     lock: BaseFileLock = FileLock(file, thread_local=False, fallback_to_soft=False)
     while not lock.is_locked:
         try:

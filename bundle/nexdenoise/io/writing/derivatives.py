@@ -24,7 +24,7 @@ from nexdenoise.io.discovery.found_scan import FoundScan
 from nexdenoise.io.discovery.sidecar_files import read_fields, read_json, sidecars_of
 from nexdenoise.io.discovery.survey import find_scans
 from nexdenoise.io.record import companion_path, digest_of_files, is_whole, make_record, read_record, record_path
-from nexdenoise.io.writing.atomic import atomic_path, claimed
+from nexdenoise.io.writing.atomic import claimed, staged
 from nexdenoise.io.writing.results import already_exists
 from nexdenoise.options import Options
 
@@ -49,7 +49,18 @@ def check_ours(output: Path, root: Path) -> None:
         )
 
 
-def describe_dataset(output: Path, root: Path, version: str, other_outputs: Iterable[Path]) -> None:
+def complete_derivative(scan: FoundScan, output: Path, outputs: Iterable[Path], version: str, overwrite: bool) -> None:
+    """Once a scan's result is in `output`, describe that as a dataset and copy the scan's field maps to it.
+
+    `outputs` are all the paths that the run writes to, and `version` is this program's.
+    """
+    assert scan.bids
+    _describe_dataset(output, scan.bids.root, version, outputs)
+    for result in scan.results:
+        _copy_field_maps(result, output, overwrite)
+
+
+def _describe_dataset(output: Path, root: Path, version: str, outputs: Iterable[Path]) -> None:
     """Write dataset_description.json and .bidsignore. What users have added to them is kept."""
     description = {
         "Name": f"Denoised by {PROGRAM}",
@@ -58,7 +69,7 @@ def describe_dataset(output: Path, root: Path, version: str, other_outputs: Iter
         "GeneratedBy": [{"Name": PROGRAM, "Version": version}],
         **({"DatasetLinks": {_SOURCE: link}} if (link := _link(output, root)) else {}),
     }
-    within = (path for path in map(absolute, other_outputs) if absolute(output) in path.parents)
+    within = (path for path in map(absolute, outputs) if absolute(output) in path.parents)
     folders = (path.relative_to(absolute(output)).parts[0] for path in within)
     patterns = [*_IGNORED.split(), *(f"/{name}" for name in folders if not name.startswith("sub-"))]
     ignore_file = output / ".bidsignore"
@@ -71,7 +82,7 @@ def describe_dataset(output: Path, root: Path, version: str, other_outputs: Iter
 
 
 def _write(path: Path, text: str) -> None:
-    with atomic_path(path) as file:
+    with staged(path) as file:
         file.write_text(text + "\n", encoding="utf-8")
 
 
@@ -80,7 +91,7 @@ def derivative_fields(scan: FoundScan, output: Path) -> dict[str, Any]:
     return _bids_fields(read_fields(scan.first[0].sidecars), scan.sources, scan, output)
 
 
-def copy_field_maps(scan: FoundScan, output: Path, overwrite: bool) -> None:
+def _copy_field_maps(scan: FoundScan, output: Path, overwrite: bool) -> None:
     """Copy the field maps that go with a scan, unchanged, and give each a sidecar whose links lead to results."""
     for source, name in scan.bids.field_maps.items() if scan.bids else ():
         target, sidecars = output / name, sidecars_of(source, ".json")
@@ -99,7 +110,7 @@ def copy_field_maps(scan: FoundScan, output: Path, overwrite: bool) -> None:
             for suffix in GRADIENT_SUFFIXES:
                 for table in sidecars_of(source, suffix)[-1:]:
                     _write(companion_path(target, suffix), table.read_text(encoding="utf-8-sig").rstrip())
-            with atomic_path(target) as image, atomic_path(record_path(target)) as sidecar:
+            with staged(target) as image, staged(record_path(target)) as sidecar:
                 image.write_bytes(content if source.suffix == ".gz" else gzip.compress(content, mtime=0))
                 sidecar.write_text(make_record(target, image, fields, {}), encoding="utf-8")
 

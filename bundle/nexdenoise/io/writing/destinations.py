@@ -1,165 +1,95 @@
-"""The path of each scan's result, and the checks on what is there already."""
+"""The paths of each scan's result, noise map and report."""
 
 import itertools
-import json
 import os
-import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.bids import ASL_CONTEXT, BidsPlace
-from nexdenoise.io.base.identity import FileIdentity
+from nexdenoise.io.base.bids import ASL_CONTEXT
 from nexdenoise.io.base.series_kinds import EPI_KINDS, SeriesKind
 from nexdenoise.io.discovery.found_scan import FoundScan
 from nexdenoise.io.discovery.result_fields import result_fields
-from nexdenoise.io.discovery.survey import Survey
 from nexdenoise.io.formats import DEFAULT_FORMAT, FORMATS, WRITABLE_FORMATS, image_suffix
-from nexdenoise.io.record import is_whole, read_record, recorded_files
-from nexdenoise.io.writing.derivatives import check_ours, copy_field_maps, derivative_fields, describe_dataset
+from nexdenoise.io.record import record_path
+from nexdenoise.io.writing.derivatives import derivative_fields
 from nexdenoise.io.writing.gradients import gradient_files
-from nexdenoise.io.writing.results import already_exists, refuse_input, result_files, result_format
+from nexdenoise.io.writing.results import result_files, result_format
 
-
-class Output(ABC):
-    """What an option such as --output names: one file for one scan, or a folder with a file for each scan."""
-
-    option: str
-
-    def __init__(self, output: Path, is_one_file: bool, overwrite: bool) -> None:
-        self.output, self.is_one_file, self.overwrite = output, is_one_file, overwrite
-        self._inputs: set[FileIdentity] = set()
-
-    def protect_inputs(self, survey: Survey) -> None:
-        """Remember the survey's files, so that none is overwritten."""
-        files = [*survey.files, *(path for scan in survey.scans for path in scan.sources + scan.sidecars)]
-        self._inputs = {FileIdentity(path) for path in files if path.exists()}
-
-    def refuse_inputs(self, targets: Iterable[Path]) -> None:
-        for target in targets:
-            refuse_input(target, self._inputs, self.option)
-
-    def targets(self, scan: FoundScan) -> list["Target"]:
-        """The files for a scan. In a folder, each echo or inversion time has its own."""
-        return [Target(self, one, self.path_for(one)) for one in ((scan,) if self.is_one_file else scan.results)]
-
-    def files_of(self, path: Path, scan: FoundScan) -> list[Path]:
-        """The file at `path`, and those that are written beside it."""
-        return [path]
-
-    def folder_for(self, scan: FoundScan) -> Path:
-        """The scans of a BIDS dataset keep their folders."""
-        return (self.output / scan.bids.result).parent if scan.bids else self.output
-
-    @abstractmethod
-    def path_for(self, scan: FoundScan) -> Path:
-        """Where the scan's file goes."""
-
-    @abstractmethod
-    def check_free(self, path: Path, scan: FoundScan) -> None:
-        """Refuse what is at `path`, unless it is to be replaced, or is ours and to be compared."""
-
-    @abstractmethod
-    def check_up_to_date(
-        self, path: Path, origin: Mapping[str, Any], get_provenance: Callable[[], Mapping[str, Any]]
-    ) -> None:
-        """Refuse an existing file unless it is what this run would make. `get_provenance` may load the model."""
+RESULT, NOISE_MAP, REPORT = "--output", "--noise-map", "--report"
 
 
 class Target(NamedTuple):
-    """One file that is to be written for a scan."""
+    """One result, noise map or report."""
 
-    output: Output
+    option: str  # RESULT, NOISE_MAP or REPORT
     scan: FoundScan
     path: Path
+    sidecars: Sequence[Path] = ()  # all that is written beside it
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *self.sidecars]
 
 
-class Destinations(Output):
-    """An output that ends in an image extension is one file; any other is a folder with a result for each scan."""
+@dataclass(frozen=True)
+class Destinations:
+    """What the options name: one file for one scan if it has that file's extension, or else a folder."""
 
-    option, ending = "--output", "_denoised"
-    has_gradients = True
+    paths: Mapping[str, Path]  # by option; NOISE_MAP and REPORT may be missing
+    format: str | None  # of the results
+    is_complex: bool
 
-    def __init__(self, output: Path, format: str | None, is_complex: bool, overwrite: bool) -> None:
-        super().__init__(output, bool(image_suffix(output)), overwrite)
-        self.format, self.is_complex = format, is_complex
-        if format is not None and format not in WRITABLE_FORMATS:
+    def __post_init__(self) -> None:
+        output, format = self.paths[RESULT], self.format
+        if format not in (None, *WRITABLE_FORMATS):
             raise Refusal(f"--format {format}: unknown format. Choose from {', '.join(WRITABLE_FORMATS)}.")
-        if self.is_one_file:
-            if format not in (None, result_format(output, is_complex, self.option).name):
-                raise Refusal(
-                    f"{output}: its extension contradicts --format {format}. Name a folder, or leave that out."
-                )
-        elif format:
-            result_format(output, is_complex, self.option, FORMATS[format])
-        check_writable(output.parent if self.is_one_file else output, self.option)
+        if self.is_one_file(RESULT) and format not in (None, result_format(output, self.is_complex).name):
+            raise Refusal(f"{output}: its extension contradicts --format {format}. Name a folder, or leave that out.")
+        if format:
+            result_format(output, self.is_complex, otherwise=FORMATS[format])
+        for option, path in self.paths.items():
+            if option == NOISE_MAP and image_suffix(path):
+                result_format(path, False, option)
+            if option == REPORT and image_suffix(path):
+                raise Refusal(f"{path}: the report is not an image. End --report in .html, or name a folder.")
+            check_writable(path.parent if self.is_one_file(option) else path, option)
 
-    def protect_inputs(self, survey: Survey) -> None:
-        super().protect_inputs(survey)
-        if place := next(filter(None, map(self.bids_place, survey.scans)), None):
-            check_ours(self.output, place.root)
+    def is_one_file(self, option: str) -> bool:
+        path = self.paths[option]
+        return path.name.lower().endswith((".html", ".htm")) if option == REPORT else bool(image_suffix(path))
 
-    def bids_place(self, scan: FoundScan) -> BidsPlace | None:
-        """Its place, if it is written as part of a BIDS derivative."""
-        return scan.bids if not self.is_one_file and self.format in (None, DEFAULT_FORMAT.name) else None
+    def is_derivative(self, scan: FoundScan) -> bool:
+        """Whether the scan's result is written as part of a BIDS derivative."""
+        return bool(scan.bids) and not self.is_one_file(RESULT) and self.format in (None, DEFAULT_FORMAT.name)
 
-    def path_for(self, scan: FoundScan) -> Path:
-        if place := self.bids_place(scan):
-            return self.output / place.result
-        path = (
-            self.output if self.is_one_file else self.folder_for(scan) / f"{scan.name}{self.ending}{self._suffix(scan)}"
-        )
-        result_format(path, self.is_complex, self.option)
-        return path
+    def targets(self, scan: FoundScan) -> list[Target]:
+        """All that a scan gets. In a folder, each echo or inversion time has its own images; one report shows all."""
+        targets = [self._result(member) for member in self._members(RESULT, scan)]
+        for member in self._members(NOISE_MAP, scan) if NOISE_MAP in self.paths else ():
+            path = self._path(NOISE_MAP, member, "_noise_map.nii.gz")
+            targets.append(Target(NOISE_MAP, member, path, [record_path(path)]))
+        if REPORT in self.paths:
+            targets.append(Target(REPORT, scan, self._path(REPORT, scan, "_report.html")))
+        _check_apart(targets)
+        return targets
 
     def fields(self, scan: FoundScan) -> dict[str, Any]:
         """What the result's sidecar keeps of the source's."""
-        place = self.bids_place(scan)
-        return result_fields(scan) | (derivative_fields(scan, self.output) if place else {})
+        return result_fields(scan) | (derivative_fields(scan, self.paths[RESULT]) if self.is_derivative(scan) else {})
 
     def copied(self, scan: FoundScan) -> dict[str, Path]:
         """The source's files that go beside the result as they are, by their suffixes."""
         contexts = [path for path in scan.first[0].sidecars if path.name.endswith(ASL_CONTEXT)]
         keeps_volumes = scan.result_volumes == scan.first[0].count
-        return {ASL_CONTEXT: contexts[0]} if contexts and keeps_volumes and self.bids_place(scan) else {}
-
-    def describe(
-        self, scan: FoundScan, others: Iterable[Output], get_provenance: Callable[[], Mapping[str, Any]]
-    ) -> None:
-        """Once a result is there, make its folder a BIDS derivative if it is to be one, and copy its field maps."""
-        if place := self.bids_place(scan):
-            describe_dataset(self.output, place.root, get_provenance()["version"], (one.output for one in others))
-            for result in scan.results:
-                copy_field_maps(result, self.output, self.overwrite)
-
-    def check_free(self, path: Path, scan: FoundScan) -> None:
-        _, *sidecars = self.files_of(path, scan)
-        contents = list(path.iterdir()) if path.is_dir() else []
-        self.refuse_inputs((path, *sidecars, *contents))
-        is_series = not image_suffix(path)
-        is_ours = all(re.fullmatch(r"\d+\.dcm|\.DS_Store", file.name) for file in contents)
-        if any(map(Path.is_dir, sidecars)) or (path.exists() and (path.is_dir() != is_series or not is_ours)):
-            raise Refusal(
-                f"{path}: something other than a result is in the way. Move it, or choose another {self.option}."
-            )
-        if not self.overwrite:
-            recorded = recorded_files(path)
-            if os.path.lexists(path) and (self.is_one_file or not recorded):
-                raise already_exists(path, option=self.option)
-            for sidecar in sidecars:
-                if sidecar.exists() and sidecar not in recorded:
-                    raise already_exists(sidecar, option=self.option)
-
-    def files_of(self, path: Path, scan: FoundScan) -> list[Path]:
-        gradients = gradient_files(scan.acquisitions, scan.affine) if self.has_gradients and image_suffix(path) else {}
-        return result_files(path, self.is_complex, [*gradients, *self.copied(scan)])
+        return {ASL_CONTEXT: contexts[0]} if contexts and keeps_volumes and self.is_derivative(scan) else {}
 
     def remarks(self, scan: FoundScan) -> list[str]:
         """What users must be told about a new result's files."""
         remarks = [part.remark for part in scan.first if part.remark]
-        if _needs_sidecar(scan) and not self.is_one_file and not self.format:
+        if _needs_sidecar(scan) and not self.is_one_file(RESULT) and not self.format:
             remarks.append(
                 "written as NIfTI, as derived DICOM cannot hold all that the analysis of such a series needs. "
                 "Give --format dicom for DICOM."
@@ -168,17 +98,22 @@ class Destinations(Output):
             remarks.append("its files give no diffusion directions that can be relied on, so the result has none.")
         return remarks
 
-    def check_up_to_date(
-        self, path: Path, origin: Mapping[str, Any], get_provenance: Callable[[], Mapping[str, Any]]
-    ) -> None:
-        record = read_record(path) or {}
-        if not is_whole(path, record):
-            raise already_exists(path, ", but has been changed or cut short", self.option)
-        if record.get("input") != origin["input"]:
-            raise already_exists(path, ", made from other input", self.option)
-        provenance = json.loads(json.dumps(get_provenance()))
-        if any(record.get(key) != value for key, value in provenance.items()):
-            raise already_exists(path, ", made with other weights, options or version", self.option)
+    def _members(self, option: str, scan: FoundScan) -> Sequence[FoundScan]:
+        return [scan] if self.is_one_file(option) else scan.results
+
+    def _path(self, option: str, scan: FoundScan, ending: str) -> Path:
+        """The scans of a BIDS dataset keep their folders."""
+        path = self.paths[option]
+        folder = (path / scan.bids.result).parent if scan.bids else path
+        return path if self.is_one_file(option) else folder / f"{scan.name}{ending}"
+
+    def _result(self, scan: FoundScan) -> Target:
+        if scan.bids and self.is_derivative(scan):
+            path = self.paths[RESULT] / scan.bids.result
+        else:
+            path = self._path(RESULT, scan, f"_denoised{self._suffix(scan)}")
+        gradients = gradient_files(scan.acquisitions, scan.affine) if image_suffix(path) else {}
+        return Target(RESULT, scan, path, result_files(path, self.is_complex, [*gradients, *self.copied(scan)])[1:])
 
     def _suffix(self, scan: FoundScan) -> str:
         own = FORMATS[scan.format]
@@ -197,11 +132,9 @@ def _needs_sidecar(scan: FoundScan) -> bool:
     return FORMATS[scan.format].is_series and scan.kind in EPI_KINDS
 
 
-def check_apart(targets: Sequence[Target]) -> None:
+def _check_apart(targets: Sequence[Target]) -> None:
     """Refuse outputs that would be written to one file, or one inside the other."""
-    files = [
-        (output.option, file, _place(file)) for output, scan, path in targets for file in output.files_of(path, scan)
-    ]
+    files = [(target.option, file, _place(file)) for target in targets for file in target.files]
     for (option, file, place), (other_option, _, other) in itertools.permutations(files, 2):
         if option != other_option and other.is_relative_to(place):
             raise Refusal(f"{file}: both {option} and {other_option} would write there. Give them different names.")
@@ -211,7 +144,7 @@ def _place(path: Path) -> Path:
     return Path(os.path.realpath(path).casefold())  # some file systems ignore case
 
 
-def check_writable(folder: Path, option: str = "--output") -> None:
+def check_writable(folder: Path, option: str = RESULT) -> None:
     """Refuse a folder that cannot be made or written to."""
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not existing.is_dir():

@@ -15,7 +15,7 @@ from nexdenoise.io.base.identity import FileIdentity
 from nexdenoise.io.formats import BY_SUFFIX, FORMATS, WRITTEN_SUFFIXES, image_suffix, titles
 from nexdenoise.io.formats.dicom import DICOM
 from nexdenoise.io.record import companion_path, make_record, record_path, recorded_files
-from nexdenoise.io.writing.atomic import atomic_path, unwritable
+from nexdenoise.io.writing.atomic import claimed, staged, writing_to
 from nexdenoise.io.writing.gradients import gradient_files
 from nexdenoise.scan import Scan, first_repeats
 
@@ -41,11 +41,12 @@ def write_image(scan: Scan, image: np.ndarray, path: Path, provenance: Mapping[s
 
     The extension of `path` gives the format; with none, it becomes a folder holding a series.
     """
-    try:
-        with staged_image(scan, image, Path(path), provenance):
-            pass
-    except OSError as error:
-        raise unwritable(path, error) from error
+    if image.ndim not in (3, 4) or image.shape[-3:] != scan.repeats.shape[1:]:
+        raise ValueError(f"expected an image on the scan's grid, {scan.repeats.shape[1:]}, not {image.shape}")
+    path = Path(path)
+    refuse_input(path, {FileIdentity(source) for source in scan.sources if source.exists()}, "--output")
+    with claimed(path, option="--output"), writing_to(path), staged_image(scan, image, path, provenance):
+        pass
 
 
 @contextmanager
@@ -54,18 +55,15 @@ def staged_image(
     image: np.ndarray,
     path: Path,
     provenance: Mapping[str, Any],
-    option: str = "--output",
     with_gradients: bool = True,
     copied: Mapping[str, Path] | None = None,
 ) -> Iterator[None]:
     """Write an image and its sidecars under hidden names, and rename them if the block raises nothing.
 
-    `image` is (x, y, z) or (volume, x, y, z). `copied` maps suffixes to source files that are copied beside it. A
-    complex image with a BIDS derivative's name is written as a magnitude and a phase.
+    `image` is (x, y, z) or (volume, x, y, z), and `path` is claimed. `copied` maps suffixes to source files that are
+    copied beside it. A complex image with a BIDS derivative's name is written as a magnitude and a phase.
     """
-    format = result_format(path, np.iscomplexobj(image), option)
-    if image.ndim not in (3, 4) or image.shape[-3:] != scan.repeats.shape[1:]:
-        raise ValueError(f"expected an image on the scan's grid, {scan.repeats.shape[1:]}, not {image.shape}")
+    format = result_format(path, np.iscomplexobj(image))
     image = image.astype(np.complex64 if np.iscomplexobj(image) else np.float32, copy=False)
     scan = _as_written(scan, len(image) if image.ndim == 4 else 1)
     gradients = gradient_files(scan.acquisitions, scan.affine) if with_gradients and not format.is_series else {}
@@ -74,10 +72,7 @@ def staged_image(
     targets = result_files(path, np.iscomplexobj(image), contents)
     # The result lands last, so that it never exists without the others.
     with ExitStack() as renames:
-        hidden = {target: renames.enter_context(atomic_path(target)) for target in targets}
-        inputs = {FileIdentity(source) for source in scan.sources if source.exists()}
-        for target in targets:
-            refuse_input(target, inputs, option)
+        hidden = {target: renames.enter_context(staged(target)) for target in targets}
 
         def write(result: Path, values: np.ndarray, fields: Mapping[str, Any], **others: Path) -> None:
             assert format.write
