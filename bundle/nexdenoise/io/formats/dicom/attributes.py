@@ -42,7 +42,7 @@ class Attributes:
     """The attributes of one frame, looked up by their DICOM keywords."""
 
     def __init__(self, dataset: Dataset, frame: int) -> None:
-        self.dataset = dataset
+        self.dataset, self.index = dataset, frame
         self.vendor = vendor_of(dataset.get("Manufacturer", ""))
         self.is_enhanced = "PerFrameFunctionalGroupsSequence" in dataset
         self._private_layers = [_PrivateElements(dataset, self.vendor)]

@@ -23,10 +23,10 @@ _NUMBERS = """
 
 
 def series_fields(
-    frames: Sequence[Frame], later: Sequence[Frame] = (), read_header: Callable[[Path], Dataset] | None = None
+    volumes: Sequence[Sequence[Frame]], read_header: Callable[[Path], Dataset] | None = None
 ) -> dict[str, Any]:
-    """The sidecar fields of a series, from the frames of its first volume and, if there is one, of the `later` one."""
-    first, read_header = frames[0], read_header or header_reader()
+    """The sidecar fields of a series, from the frames of its first one or two volumes."""
+    first, read_header = volumes[0][0], read_header or header_reader()
     with reading(first.path, "DICOM"):
         attributes = Attributes(read_header(first.path), first.index)
         fields: dict[str, Any] = {keyword: attributes.text(keyword) for keyword in _TEXTS}
@@ -40,11 +40,10 @@ def series_fields(
             "PartialFourier": first.parameters.partial_fourier,
         }
         fields |= _acceleration(attributes) | _phase_encoding(attributes, first)
-        if first.parameters.is_2d and is_epi(attributes):
-            own, other = _slice_timing(frames), _slice_timing(later or frames)
-            # Some multiband sequences time the slices of their first volume as if they had one band.
-            fields["SliceTiming"] = own if own and max(own) < 1.1 * max(other or own) else other
-    if len(set(times := [frame.parameters.inversion_time for frame in frames])) > 1:
+    own, other = _slice_timing(volumes[0]), _slice_timing(volumes[-1])
+    # Some multiband sequences time the slices of their first volume as if they had one band.
+    fields["SliceTiming"] = own if own and max(own) < 1.1 * max(other or own) else other
+    if len(set(times := [frame.parameters.inversion_time for frame in volumes[0]])) > 1:
         fields["SliceInversionTimes"] = times
     return {name: float(f"{value:.7g}") if isinstance(value, float) else value for name, value in fields.items()}
 
@@ -62,18 +61,15 @@ def _phase_encoding(attributes: Attributes, frame: Frame) -> dict[str, Any]:
     axis = {"ROW": 0, "COL": 1}.get(attributes.text("InPlanePhaseEncodingDirection")[:3])
     if axis is None:
         return {}
-    forwards, acquired, lines = (
-        epi.is_encoded_forwards(attributes),
-        frame.parameters.acquired_matrix[axis],
-        frame.shape[1 - axis],
-    )
+    forwards = epi.is_encoded_forwards(attributes)
+    acquired, lines = frame.parameters.acquired_matrix[axis], frame.shape[1 - axis]
     name = "PhaseEncodingAxis" if forwards is None else "PhaseEncodingDirection"
     fields = {name: "ij"[axis] + "-" * (forwards is False), "AcquisitionMatrixPE": acquired, "ReconMatrixPE": lines}
     return fields | (epi.readout(attributes, acquired, lines) if is_epi(attributes) else {})
 
 
 def _slice_timing(frames: Sequence[Frame]) -> list[float] | None:
-    """None where the headers give one time to all slices, or times that do not fit into a volume."""
+    """Of 2D EPI. None where the headers give one time to all slices, or times that do not fit into a volume."""
     times = np.array([frame.slice_time for frame in frames])
     times -= times.min()
     return times.round(6).tolist() if 0 < times.max() < (frames[0].parameters.time_step or 0) else None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nexdenoise.io.base.parts import Component, grouped
 from nexdenoise.io.formats.dicom.frames import Frame
-from nexdenoise.io.formats.dicom.volumes import by_position
+from nexdenoise.io.formats.dicom.stacks import by_position
 
 _NO_ECHO_TIME = "its files give only the first echo's time, so the later echoes' results have none."
 
@@ -22,21 +22,20 @@ def field_map_frames(frames: Sequence[Frame]) -> list[Frame]:
     return firsts if is_first_volume else []
 
 
-def with_echo_numbers(frames: list[Frame]) -> list[Frame]:
+def number_echoes(frames: Sequence[Frame]) -> None:
     """Number the echoes of research multi-echo EPI, which are all marked as the first."""
-    count = frames[0].ge_echoes[0]
+    count = frames[0].ge_echoes
     if count == 1 or len({(frame.contrast.get("echo"), frame.contrast.get("echo time")) for frame in frames}) > 1:
-        return frames
+        return
     trains = [
-        sorted(train, key=lambda frame: frame.ge_echoes[1])
+        sorted(train, key=lambda frame: frame.ge_order)
         for place in by_position(frames)
         for train in grouped(place, lambda frame: (frame.component, frame.repeat)).values()
     ]
     if all(len(train) % count for train in trains):  # one echo alone, or the attribute means something else
-        return frames
-    return [_as_echo(frame, index % count + 1) for train in trains for index, frame in enumerate(train)]
-
-
-def _as_echo(frame: Frame, number: int) -> Frame:
-    parameters = frame.parameters if number == 1 else replace(frame.parameters, echo_time=None)
-    return replace(frame, contrast=frame.contrast | {"echo": number}, parameters=parameters, remark=_NO_ECHO_TIME)
+        return
+    for train in trains:
+        for index, frame in enumerate(train):
+            frame.contrast, frame.remark = frame.contrast | {"echo": index % count + 1}, _NO_ECHO_TIME
+            if index % count:
+                frame.parameters = replace(frame.parameters, echo_time=None)

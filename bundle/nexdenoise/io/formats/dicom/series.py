@@ -1,109 +1,103 @@
 """Find the scans among DICOM files, wherever they lie and whatever they are called."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pydicom
 from pydicom.uid import UID
 
 from nexdenoise.errors import Refusal
-from nexdenoise.io.base.format import PROGRAM, InputFile, Inventory, NexPlace, Refused
+from nexdenoise.io.base.format import PROGRAM, InputFile, Inventory, Refused
 from nexdenoise.io.base.guards import damaged, reading
 from nexdenoise.io.base.labels import LABELS, holds_labels
-from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, opaque_key
-from nexdenoise.io.base.series_kinds import first_kind
+from nexdenoise.io.base.parts import Candidate, Component, Family, grouped, opaque_key
 from nexdenoise.io.formats.dicom.attributes import as_list
 from nexdenoise.io.formats.dicom.frames import DicomSeries, Frame, read_frames, series_of
-from nexdenoise.io.formats.dicom.ge_series import field_map_frames, with_echo_numbers
+from nexdenoise.io.formats.dicom.ge_series import field_map_frames, number_echoes
 from nexdenoise.io.formats.dicom.stacks import (
     Stack,
     are_separate_stacks,
     by_orientation,
-    by_result,
-    by_weighting,
+    by_position,
     is_localizer,
     join_parts,
-    label_results,
-    shared_type,
+    make_stacks,
 )
 from nexdenoise.io.formats.dicom.strays import copies, planning_images
-from nexdenoise.io.formats.dicom.volumes import by_position, describe_series, make_volumes
+from nexdenoise.io.formats.dicom.volumes import make_parts
 from nexdenoise.options import Options
 
 _MR_IMAGES = {"1.2.840.10008.5.1.4.1.1.4", "1.2.840.10008.5.1.4.1.1.4.1", "1.2.840.10008.5.1.4.1.1.4.4"}
 _SERIES_UID_TAG = 0x0020000E
 _OTHER_IMAGES = ("CT Image", "Positron Emission", "PET Image", "Ultrasound", "X-Ray", "Radiography", "Nuclear Medicine")
+_STRAYS = (
+    (copies, "a second copy of {} slice(s)"),
+    (planning_images, "{} planning image(s) off the stack"),
+    (field_map_frames, "a field map, {} slice(s)"),
+)
 
-_Order = tuple[object, ...]
-_Why = tuple[DicomSeries | None, str]  # a series, and why some of its files are left out
-
-
-@dataclass
-class _Pool:
-    """The frames of all files, by series; or by root folder, for the NEX layout."""
-
-    frames: dict[DicomSeries | Path, list[Frame]] = field(default_factory=lambda: defaultdict(list))
-    broken: dict[DicomSeries | Path, Refused] = field(default_factory=dict)  # by file, where the series is unknown
-    maps: dict[_Why, list[Path]] = field(default_factory=lambda: defaultdict(list))
-    others: dict[_Why, list[Path]] = field(default_factory=lambda: defaultdict(list))  # files that are no MR images
+# Frames are pooled by series, or by root folder in the NEX layout. A file whose series is unknown is its own key.
+_Key = DicomSeries | Path
 
 
 def find_dicom_scans(files: Sequence[InputFile], options: Options, inventory: Inventory) -> None:
     """Add the files' scans to `inventory`."""
-    places = {file.path: file.place for file in files if file.place}
-    pool = _Pool()
-    for file in files:
-        _add_file(file, pool, inventory)
-    for (_, kind), paths in pool.maps.items():
-        inventory.leave_unused(paths[0], f"{kind}, {len(paths)} slice(s)")
-    for (series, reason), paths in pool.others.items():
-        for path in paths:  # within a series of images, users may expect it to be used
-            (inventory.leave_unused if series in pool.frames else inventory.pass_over)(path, reason)
-    inventory.refused += pool.broken.values()
-    doubtful = _series_beside_unreadable_files(pool, inventory)
+    pool, broken = _read_files(files, inventory)
+    doubtful = list(_series_beside_unreadable_files(pool, broken, inventory))
     stacks = []
-    for frames in pool.frames.values():
+    for frames in pool.values():
         with inventory.trying(frames[0].path):
             for alike in grouped(frames, lambda frame: frame.is_noise).values():
-                if images := _without_strays(alike, inventory):
-                    stacks += _stacks(with_echo_numbers(images), options, pool, inventory)
+                stacks += _stacks(alike, options, broken, inventory)
+    unusable = {*broken, *doubtful}
     for stack in join_parts(stacks):
-        keys: set[DicomSeries | Path] = {frame.series for frame in stack.frames}
-        keys |= {places[frame.path].root for frame in stack.frames if frame.path in places}
-        if not keys & (pool.broken.keys() | doubtful):
+        if not any(frame.series in unusable or frame.nex_root in unusable for frame in stack.frames):
             with inventory.trying(stack.frames[0].path):
-                candidate = _candidate(stack, places.get(stack.frames[0].path), options)
+                candidate = _candidate(stack, options)
                 if "ORIGINAL" not in stack.frames[0].image_type and holds_labels(candidate.parts[0]):
                     inventory.leave_unused(stack.frames[0].path, LABELS)
                 else:
                     inventory.candidates.append(candidate)
 
 
-def _add_file(source: InputFile, pool: _Pool, inventory: Inventory) -> None:
-    path, place = source.path, source.place
-    key: DicomSeries | Path = place.root if place else path
-    try:
-        with reading(path, "DICOM"), path.open("rb") as file:
-            dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-            series = series_of(dataset)
-            if series and not place and max(dataset.keys()) > _SERIES_UID_TAG:  # or the UID may be cut short
-                key = series
-            if reason := _not_an_mr_image(path, dataset):
-                pool.others[series, reason].append(path)
-                return
-            if any(str(version).startswith(PROGRAM) for version in as_list(dataset.get("SoftwareVersions"))):
-                inventory.results.add(path)
-            frames, maps = read_frames(path, dataset, file, place)
-        for kind in maps:
-            pool.maps[series, kind].append(path)
-        if frames:
-            pool.frames[key] += [replace(frame, is_noise=True) for frame in frames] if source.is_noise else frames
-            if fault := frames[0].pixels.fault:
-                raise fault
-    except Refusal as refusal:
-        pool.broken.setdefault(key, Refused(path, refusal))
+def _read_files(
+    files: Sequence[InputFile], inventory: Inventory
+) -> tuple[dict[_Key, list[Frame]], dict[_Key, Refused]]:
+    """The frames of each series, and the first refusal of each broken one. Other files are passed over."""
+    pool: dict[_Key, list[Frame]] = {}
+    broken: dict[_Key, Refused] = {}
+    maps, others = defaultdict(list), []
+    for source in files:
+        path = source.path
+        key: _Key = source.place.root if source.place else path
+        try:
+            with reading(path, "DICOM"), path.open("rb") as file:
+                dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+                series = series_of(dataset)
+                if series.uid and not source.place and max(dataset.keys()) > _SERIES_UID_TAG:  # or it may be cut short
+                    key = series
+                if reason := _not_an_mr_image(path, dataset):
+                    others.append((series, path, reason))
+                    continue
+                if any(str(version).startswith(PROGRAM) for version in as_list(dataset.get("SoftwareVersions"))):
+                    inventory.results.add(path)
+                frames, kinds = read_frames(source, dataset, file)
+            for kind in kinds:
+                maps[series, kind].append(path)
+            if frames:
+                pool.setdefault(key, []).extend(frames)
+                if fault := frames[0].pixels.fault:
+                    raise fault
+        except Refusal as refusal:
+            broken.setdefault(key, Refused(path, refusal))
+    for (_, kind), paths in maps.items():
+        inventory.leave_unused(paths[0], f"{kind}, {len(paths)} slice(s)")
+    for series, path, reason in others:  # within a series of images, users may expect it to be used
+        (inventory.leave_unused if series in pool else inventory.pass_over)(path, reason)
+    inventory.refused += broken.values()
+    return pool, broken
 
 
 def _not_an_mr_image(path: Path, dataset: pydicom.Dataset) -> str | None:
@@ -125,94 +119,58 @@ def _not_an_mr_image(path: Path, dataset: pydicom.Dataset) -> str | None:
     return "a localizer" if "LOCALIZER" in as_list(dataset.get("ImageType")) else None
 
 
-def _series_beside_unreadable_files(pool: _Pool, inventory: Inventory) -> set[DicomSeries | Path]:
+def _series_beside_unreadable_files(
+    pool: dict[_Key, list[Frame]], broken: dict[_Key, Refused], inventory: Inventory
+) -> Iterator[_Key]:
     """The series that may lack an end slice, as they alone share a folder with an unreadable file."""
-    unreadable = {refused.path for key, refused in pool.broken.items() if key == refused.path}
-    doubtful = set()
-    for folder in {path.parent for path in unreadable}:
-        there = [key for key, frames in pool.frames.items() if any(frame.path.parent == folder for frame in frames)]
-        if len(there) == 1 and _may_lack_a_file(pool.frames[there[0]]):
-            doubtful.add(there[0])
-            inventory.leave_unused(
-                pool.frames[there[0]][0].path, "a series that may be incomplete, as a file beside it is unreadable"
-            )
-    return doubtful
+    for folder in {refused.path.parent for key, refused in broken.items() if key == refused.path}:
+        there = [key for key, frames in pool.items() if any(frame.path.parent == folder for frame in frames)]
+        if len(there) != 1:
+            continue
+        frames = pool[there[0]]
+        has_every_slice = 1 < len(by_position(frames)) == frames[0].planned_slices
+        if not has_every_slice and len({frame.path for frame in frames}) == len(frames):
+            inventory.leave_unused(frames[0].path, "a series that may be incomplete, as a file beside it is unreadable")
+            yield there[0]
 
 
-def _may_lack_a_file(frames: list[Frame]) -> bool:
-    has_every_slice = 1 < len(by_position(frames)) == frames[0].planned_slices
-    return not has_every_slice and max(Counter(frame.path for frame in frames).values()) == 1
-
-
-def _without_strays(frames: list[Frame], inventory: Inventory) -> list[Frame]:
-    for find, what in (
-        (copies, "a second copy of {} slice(s)"),
-        (planning_images, "{} planning image(s) off the stack"),
-        (field_map_frames, "a field map, {} slice(s)"),
-    ):
+def _stacks(frames: list[Frame], options: Options, broken: dict[_Key, Refused], inventory: Inventory) -> list[Stack]:
+    """The stacks of one series, without the images that stray into it."""
+    for find, what in _STRAYS:
         if strays := find(frames):
             inventory.leave_unused(strays[0].path, what.format(len(strays)))
             left_out = set(strays)
             frames = [frame for frame in frames if frame not in left_out]
-    return frames
-
-
-def _stacks(frames: list[Frame], options: Options, pool: _Pool, inventory: Inventory) -> list[Stack]:
-    groups = by_orientation(frames)
-    if is_localizer(groups):
+    if not frames:
+        return []
+    number_echoes(frames)
+    planes = by_orientation(frames)
+    if is_localizer(planes):
         inventory.leave_unused(frames[0].path, "a three-plane localizer")
         return []
-    if len(groups) > 1 and not are_separate_stacks(groups):
-        odd = min(groups, key=len)[0]
+    odd = min(planes, key=len)[0]
+    if len(planes) > 1 and not are_separate_stacks(planes) and odd.series not in broken:
         refusal = Refusal(
             f"{odd.path}: tilted against other images of its scan, so slices or repeats are on different grids. "
             "Give the images of one orientation."
         )
-        if odd.series not in pool.broken:
-            pool.broken[odd.series] = Refused(odd.path, refusal)
-            inventory.refused.append(pool.broken[odd.series])
-    planned, present = frames[0].planned_slices or 0, sum(len(by_position(group)) for group in groups)
-    if present <= planned / 2 and frames[0].series not in pool.broken:  # with more, it is refused
+        broken[odd.series] = Refused(odd.path, refusal)  # and not raised, so that its other components go with it
+        inventory.refused.append(broken[odd.series])
+    planned, present = frames[0].planned_slices or 0, sum(len(by_position(plane)) for plane in planes)
+    if present <= planned / 2 and frames[0].series not in broken:  # with more, it is refused
         reason = f"{planned - present} of the {planned} slices that the header lists, as they were not found"
         inventory.leave_unused(frames[0].path, reason)
-    stacks = []
-    for number, group in enumerate(groups, 1):
-        for contrast, of_contrast in ({"": group} if options.each else by_result(group)).items():
-            stacks.append(Stack(of_contrast, f"stack{number}" * (len(groups) > 1), contrast))
-    label_results(stacks)
-    return stacks
+    return make_stacks(planes, options.each)
 
 
-def _candidate(stack: Stack, place: NexPlace | None, options: Options) -> Candidate:
-    frames = stack.frames
+def _candidate(stack: Stack, options: Options) -> Candidate:
+    frames, root = stack.frames, stack.frames[0].nex_root
     if options.ignore_phase:
         frames = [frame for frame in frames if frame.component is Component.MAGNITUDE] or frames
-    volumes = [volume for of_result in by_result(frames).values() for volume in _volumes(of_result, options)]
     first = min(frames, key=lambda frame: (frame.series_number, frame.series))
-    name = f"s{first.series_number}_{opaque_key(first.series, place and place.root.resolve().name)}"
-    parts = tuple(part for _, part in sorted(volumes, key=lambda volume: volume[0]))
-    family = Family(f"{name}_{stack.orientation}".rstrip("_"), shared_type(frames))
+    name = f"s{first.series_number}_{opaque_key(first.series, root and root.resolve().name)}"
+    # Echoes are one family. Dixon's images are not, as they are calculated together and share their noise.
+    words = (word for word in frames[0].image_type if not re.fullmatch(r"ECHO|(TE)?\d+", word))
+    family = Family(f"{name}_{stack.orientation}".rstrip("_"), (frames[0].is_mirrored, *words))
+    parts = tuple(make_parts(frames, options))
     return Candidate(name, first.series.subject, parts, stack.name, family, first.series.study)
-
-
-def _volumes(frames: list[Frame], options: Options) -> list[tuple[_Order, Part]]:
-    """The volumes of one result, each with a key that sorts them in the order of acquisition."""
-    kind = first_kind(frame.kind for frame in frames)
-    is_in_order = bool(kind or frames[0].is_noise or options.each or options.series or options.as_repeats)
-    volumes: list[tuple[_Order, Part]] = []
-    for number, alike in enumerate(by_weighting(frames)):
-        order: dict[int, _Order] = {}
-        for of_component in grouped(alike, lambda frame: frame.component).values():
-            for rank, part in enumerate(make_volumes(of_component, is_in_order)):
-                # All components of a volume take one key, so that they stay in step.
-                volumes.append((order.setdefault(rank, (*_acquisition_order(part), number, rank)), part))
-    described: list[tuple[_Order, Part]] = []
-    for some in grouped(sorted(volumes, key=lambda volume: volume[0]), lambda volume: volume[1].component).values():
-        described += zip((order for order, _ in some), describe_series([part for _, part in some], kind), strict=True)
-    return described
-
-
-def _acquisition_order(part: Part) -> _Order:
-    frame = part.header[0]
-    echo, phase = (frame.contrast.get(name, 0) for name in ("echo time", "cardiac phase"))
-    return echo, frame.repeat, phase, frame.acquisition, frame.instance, frame.index

@@ -1,9 +1,8 @@
 """Split a series into stacks of one orientation and contrast, and join the stacks that are parts of one image."""
 
 import itertools
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,8 @@ from nexdenoise.io.base.acquisition import contrast_difference, shared_settings,
 from nexdenoise.io.base.parts import Component, grouped, natural_key
 from nexdenoise.io.base.series_kinds import WEIGHTINGS, SeriesKind, first_kind
 from nexdenoise.io.formats.dicom.frames import Frame
-from nexdenoise.io.formats.dicom.volumes import by_position
 
+_SAME_PLACE = 0.01  # millimetres
 _SAME_TIME = 2.0  # seconds by which the series of one acquisition may differ
 _NEARBY_SERIES = 3
 # Settings that change within a series of this kind, with the weighting, the heartbeat or the delay after labelling.
@@ -33,16 +32,23 @@ class Stack:
     """The frames of one orientation and contrast, with all their repeats and components."""
 
     frames: list[Frame]
-    orientation: str  # names it among the stacks of a series that has several
-    contrast: str
-
-    @property
-    def name(self) -> str:
-        return f"{self.orientation}_{self.contrast}".strip("_")
+    orientation: str  # stack1, stack2, … in a series that has several
+    name: str  # the same, followed by its contrast if there are several: stack1_e2
 
     @property
     def components(self) -> set[Component]:
         return {frame.component for frame in self.frames}
+
+
+def by_position(frames: Sequence[Frame]) -> list[list[Frame]]:
+    """The frames at each place, in order along the slices' normal."""
+    normal = np.cross(*frames[0].orientation)
+    places: list[list[Frame]] = []
+    for frame in sorted(frames, key=lambda frame: frame.position @ normal):
+        if not places or (frame.position - places[-1][0].position) @ normal > _SAME_PLACE:
+            places.append([])
+        places[-1].append(frame)
+    return places
 
 
 def by_orientation(frames: Sequence[Frame]) -> list[list[Frame]]:
@@ -78,9 +84,10 @@ def by_result(frames: Sequence[Frame]) -> dict[str, list[Frame]]:
     A setting that differs only between slices does not split them.
     """
     ignored = {*WEIGHTINGS, *_WITHIN.get(first_kind(frame.kind for frame in frames), ())}
-    settings = {
-        frame: {name: value for name, value in _settings(frame).items() if name not in ignored} for frame in frames
-    }
+    settings = {}
+    for frame in frames:
+        own = frame.contrast | {"image type": frame.image_type, "polarity": int(frame.is_mirrored)}
+        settings[frame] = {name: value for name, value in own.items() if name not in ignored}
     components = [by_position(group) for group in grouped(frames, lambda frame: frame.component).values()]
     varying: set[str] = set()
     for place in itertools.chain(*components):
@@ -112,28 +119,25 @@ def _match_by_rank(places: list[list[Frame]], keys: dict[Frame, _Key]) -> None:
         keys.update({frame: fullest[own.index(keys[frame])] for frame in place})
 
 
-def by_weighting(frames: Sequence[Frame]) -> list[list[Frame]]:
-    """The frames of one result, by their diffusion weighting, labelling and cardiac phase."""
-    return list(grouped(frames, lambda frame: tuple(map(frame.contrast.get, WEIGHTINGS))).values())
+def make_stacks(planes: list[list[Frame]], each: bool) -> list[Stack]:
+    """The stacks of one series, from its groups of parallel frames. With `each`, contrasts stay together.
 
-
-def label_results(stacks: Sequence[Stack]) -> None:
-    """Say in each frame which result of its series it goes to, so that no two of them look alike."""
+    Each frame is told which result of its series it goes to, so that no two DICOM results look alike.
+    """
+    stacks = []
+    for number, plane in enumerate(planes, 1):
+        orientation = f"stack{number}" if len(planes) > 1 else ""
+        for contrast, frames in ({"": plane} if each else by_result(plane)).items():
+            stacks.append(Stack(frames, orientation, f"{orientation}_{contrast}".strip("_")))
     shared = set.intersection(*(set(stack.frames[0].image_type) for stack in stacks))
     for number, stack in enumerate(stacks):
         label = " ".join(word for word in stack.frames[0].image_type if word not in shared) or stack.name
         has_real_image = stack.components == {Component.MAGNITUDE, Component.REAL}
-        stack.frames = [
-            replace(frame, label=f"{label} real".strip(), result_number=number + len(stacks))
-            if has_real_image and frame.component is Component.REAL
-            else replace(frame, label=label, result_number=number)
-            for frame in stack.frames
-        ]
-
-
-def shared_type(frames: Sequence[Frame]) -> tuple[object, ...]:
-    """A key that is equal for echoes, but not for Dixon's images, which are calculated together and share noise."""
-    return frames[0].is_mirrored, *(word for word in frames[0].image_type if not re.fullmatch(r"ECHO|(TE)?\d+", word))
+        for frame in stack.frames:
+            frame.label, frame.result_number = label, number
+            if has_real_image and frame.component is Component.REAL:
+                frame.label, frame.result_number = f"{label} real".strip(), number + len(stacks)
+    return stacks
 
 
 def join_parts(stacks: list[Stack]) -> list[Stack]:
@@ -148,10 +152,6 @@ def join_parts(stacks: list[Stack]) -> list[Stack]:
                 min(hosts, key=lambda host: abs(host.frames[0].series_number - number)).frames += stack.frames
                 stacks.remove(stack)
     return stacks
-
-
-def _settings(frame: Frame) -> dict[str, Any]:
-    return frame.contrast | {"image type": frame.image_type, "polarity": int(frame.is_mirrored)}
 
 
 def _parallel(one: Frame, other: Frame) -> bool:

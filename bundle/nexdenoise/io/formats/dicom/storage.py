@@ -34,7 +34,7 @@ class Storage:
         dataset.RescaleSlope, dataset.RescaleIntercept, dataset.RescaleType = *map(decimal, scale), "US"
         slope, intercept = (float(decimal(number)) for number in scale)
         stored = np.rint((values - intercept) / slope).clip(0, _LARGEST_STORED)
-        dataset.add_new("PixelData", "OW", stored.astype("<u2").tobytes())
+        dataset.set_pixel_data(stored.astype("<u2"), dataset.PhotometricInterpretation, 16, generate_instance_uid=False)
         # The MR Image object defines no rescale. A viewer that ignores it needs the second window.
         windows = [self._window] + [(self._window - intercept) / slope] * ((slope, intercept) != (1, 0))
         widths = [float(np.ptp(window)) or 1.0 for window in windows]

@@ -13,8 +13,7 @@ from nexdenoise.errors import Refusal
 from nexdenoise.io.base.parts import grouped
 from nexdenoise.io.formats.dicom.frames import Frame
 from nexdenoise.io.formats.dicom.pixels import Pixels
-from nexdenoise.io.formats.dicom.stacks import by_orientation, is_localizer
-from nexdenoise.io.formats.dicom.volumes import by_position
+from nexdenoise.io.formats.dicom.stacks import by_orientation, by_position, is_localizer
 
 _FEWEST_SLICES = 3  # in a stack, for a lone image beside it to count as a planning image
 _MOST_LOCALIZER_SLICES = 9  # in one of its three planes

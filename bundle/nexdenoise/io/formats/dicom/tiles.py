@@ -1,7 +1,7 @@
 """Where the slices are in a stored frame that holds a whole volume: Siemens's mosaics and UIH's grids."""
 
 import math
-from dataclasses import replace
+from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,7 +35,7 @@ def split_tiles(frame: "Frame", attributes: Attributes, grid: list[Attributes]) 
     """One frame for each tile of a mosaic or of a `grid`; any other frame as it is."""
     if grid:
         tiles = [(one.vector("ImagePositionPatient", 3), one.seconds()) for one in grid]
-        frame = replace(frame, acquisition=(frame.acquisition[0], min(time for _, time in tiles)))
+        frame.acquisition = frame.acquisition[0], min(time for _, time in tiles)
     elif "MOSAIC" in attributes.words("ImageType"):
         tiles = _mosaic(frame, attributes)
     else:
@@ -45,11 +45,11 @@ def split_tiles(frame: "Frame", attributes: Attributes, grid: list[Attributes]) 
     if frame.shape[0] % down or frame.shape[1] % across:
         raise damaged(frame.path, f"the mosaic does not divide into the {down}×{across} slices that its header implies")
     rows, columns = frame.shape[0] // down, frame.shape[1] // across
-    frame = replace(frame, shape=(rows, columns), planned_slices=None)
-    return [
-        replace(frame, tile=(n // across * rows, n % across * columns), position=np.array(position), slice_time=time)
-        for n, (position, time) in enumerate(tiles)
-    ]
+    frame.shape, frame.planned_slices = (rows, columns), None
+    slices = [copy(frame) for _ in tiles]
+    for n, (one, (position, time)) in enumerate(zip(slices, tiles, strict=True)):
+        one.tile, one.position, one.slice_time = (n // across * rows, n % across * columns), np.array(position), time
+    return slices
 
 
 def _mosaic(frame: "Frame", attributes: Attributes) -> list[tuple[np.ndarray | None, float]]:

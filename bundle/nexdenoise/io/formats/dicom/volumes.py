@@ -1,38 +1,62 @@
-"""Sort frames of one component and contrast into volumes, by position and by the headers' repeat numbers."""
+"""Sort the frames of a stack into volumes, by position and by the headers' repeat numbers, and describe each."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import partition_count, shared_settings, time_step
 from nexdenoise.io.base.parts import LPS_TO_RAS, Grid, Part, grouped, size_text
-from nexdenoise.io.base.series_kinds import SeriesKind
+from nexdenoise.io.base.series_kinds import WEIGHTINGS, SeriesKind, first_kind
 from nexdenoise.io.base.vendor_words import USUAL_PHASE_UNITS
-from nexdenoise.io.formats.dicom import DICOM
 from nexdenoise.io.formats.dicom.fields import series_fields
 from nexdenoise.io.formats.dicom.frames import Frame
+from nexdenoise.io.formats.dicom.stacks import by_position, by_result
+from nexdenoise.options import Options
 
-_SAME_PLACE = 0.01  # millimetres
-
-
-def by_position(frames: Sequence[Frame]) -> list[list[Frame]]:
-    """The frames at each place, in order along the slices' normal."""
-    normal = np.cross(*frames[0].orientation)
-    places: list[list[Frame]] = []
-    for frame in sorted(frames, key=lambda frame: frame.position @ normal):
-        if not places or (frame.position - places[-1][0].position) @ normal > _SAME_PLACE:
-            places.append([])
-        places[-1].append(frame)
-    return places
+Volume = tuple[Frame, ...]  # its slices, in order
 
 
-def make_volumes(frames: Sequence[Frame], trust_instance_order: bool) -> list[Part]:
-    """One part for each repeat, in the order of acquisition."""
-    volumes = []
+def make_parts(frames: Sequence[Frame], options: Options) -> list[Part]:
+    """One part for each volume of each component, in the order of acquisition."""
+    parts: list[Part] = []
+    order: dict[Volume, tuple[Any, ...]] = {}
+    for of_result in by_result(frames).values():
+        kind = first_kind(frame.kind for frame in of_result)
+        is_in_order = bool(kind or frames[0].is_noise or options.each or options.series or options.as_repeats)
+        keys = _sort_keys(of_result, is_in_order)
+        for volumes in grouped(sorted(keys, key=keys.__getitem__), lambda volume: volume[0].component).values():
+            parts += _parts(volumes, kind)
+        order |= keys
+    return sorted(parts, key=lambda part: order[part.header])
+
+
+def _sort_keys(frames: Sequence[Frame], trust_instance_order: bool) -> dict[Volume, tuple[Any, ...]]:
+    """The volumes of one result, with keys that sort them. The components of a volume share one, to stay in step."""
+    keys = {}
+    for number, alike in enumerate(grouped(frames, _weighting).values()):
+        by_rank: dict[int, tuple[Any, ...]] = {}
+        for of_component in grouped(alike, lambda frame: frame.component).values():
+            for rank, volume in enumerate(_volumes(of_component, trust_instance_order)):
+                first = volume[0]
+                echo, phase = (first.contrast.get(name, 0) for name in ("echo time", "cardiac phase"))
+                key = echo, first.repeat, phase, first.acquisition, first.instance, first.index, number, rank
+                keys[volume] = by_rank.setdefault(rank, key)
+    return keys
+
+
+def _weighting(frame: Frame) -> tuple[object, ...]:
+    """Its diffusion weighting, labelling and cardiac phase."""
+    return tuple(map(frame.contrast.get, WEIGHTINGS))
+
+
+def _volumes(frames: Sequence[Frame], trust_instance_order: bool) -> Iterator[Volume]:
+    """The repeats of one component and weighting, in the order of acquisition."""
     for _, repeat in sorted(grouped(frames, lambda frame: frame.repeat).items()):
         # Acquisition numbers can differ within a volume, so they only put the frames at each place in order.
         places = [sorted(place, key=lambda frame: (frame.acquisition, frame.instance)) for place in by_position(repeat)]
@@ -47,35 +71,12 @@ def make_volumes(frames: Sequence[Frame], trust_instance_order: bool) -> list[Pa
                 f"{fewest[0].path}: {len(fewest)} image(s) at this slice and {len(most)} at another, so a slice is "
                 "missing or doubled, or the repeats are on different grids. Export the whole series again."
             )
-        if not trust_instance_order:
-            _check_told_apart(places)
-        volumes += list(zip(*places, strict=True))
-    return [_part(volume, len(volumes)) for volume in volumes]
-
-
-def describe_series(volumes: Sequence[Part], kind: SeriesKind | None) -> list[Part]:
-    """Add the time step, kind and b-values, which need all the volumes of one result and component, in order."""
-    firsts: list[Frame] = [volume.header[0] for volume in volumes]
-    triggers = [frame.parameters.trigger_time or 0 for frame in firsts]
-    times = triggers if any(triggers) else [frame.acquisition[1] for frame in firsts]
-    step = time_step(times, firsts[0].parameters.time_step)
-    fields = partial(series_fields, *(volume.header for volume in volumes[:2]))
-    has_directions = any("diffusion direction" in frame.contrast for frame in firsts)
-
-    def b_value(frame: Frame) -> float | None:
-        """For an unweighted volume, some vendors give no b-value, and GE can give that of the highest shell."""
-        is_unweighted = frame.vendor == "ge" and has_directions and "diffusion direction" not in frame.contrast
-        return None if kind is not SeriesKind.DIFFUSION else 0.0 if is_unweighted else frame.parameters.b_value or 0.0
-
-    return [
-        replace(
-            volume,
-            series=kind if len(volumes) > 1 else None,
-            fields=fields,
-            acquisitions=(replace(volume.acquisitions[0], time_step=step, b_value=b_value(frame)),),
-        )
-        for volume, frame in zip(volumes, firsts, strict=True)
-    ]
+        if not trust_instance_order and (place := next(filter(_twins, places), None)):
+            raise Refusal(
+                f"{place[0].path}: {len(place)} images at this slice, and the headers do not say they are repeats. "
+                "Give --as-repeats if they are, or --series if they differ."
+            )
+        yield from zip(*places, strict=True)
 
 
 def _twins(place: list[Frame]) -> list[Frame]:
@@ -83,54 +84,59 @@ def _twins(place: list[Frame]) -> list[Frame]:
     return next((same for same in grouped(place, lambda frame: frame.acquisition).values() if len(same) > 1), [])
 
 
-def _check_told_apart(places: list[list[Frame]]) -> None:
-    for place in places:
-        if _twins(place):
-            raise Refusal(
-                f"{place[0].path}: {len(place)} images at this slice, and the headers do not say they are repeats. "
-                "Give --as-repeats if they are, or --series if they differ."
-            )
-
-
-def _part(frames: Sequence[Frame], volume_count: int) -> Part:
-    first = frames[0]
-    if other := next((frame for frame in frames if frame.series.patient != first.series.patient), None):
-        raise Refusal(f"{other.path}: from another patient than {first.path}. Give each patient a folder of their own.")
-    scalings = {(frame.scaling.is_philips_precise, frame.scaling.phase_units) for frame in frames}
-    if len(scalings) > 1:
-        raise Refusal(f"{first.path}: only some slices of its series have kept their scaling tags. Export it again.")
-    grid, parameters = _grid(frames), first.parameters
-    if parameters.is_2d is False:
-        x, y, z = parameters.acquired_matrix
-        z = partition_count(len(frames), grid.spacing[2], first.parameters.slice_thickness, first.slice_resolution) or z
-        parameters = replace(parameters, acquired_matrix=(x, y, z))
-    return Part(
-        first.component,
-        grid,
-        1,
-        tuple(dict.fromkeys(frame.path for frame in frames)),
-        partial(_slices, frames),
-        DICOM.name,
-        frames,
-        patient=first.series.patient,
-        # Philips's two scales differ by orders of magnitude, so parts and repeats must all be on the same one.
-        contrast=shared_settings([frame.contrast for frame in frames])
-        | {"scaling tags": "kept" if first.scaling.is_philips_precise else "absent"},
-        repeat_number=first.repeat[0] or first.repeat[1] or (first.acquisition[0] if volume_count > 1 else None),
-        stated_units=first.scaling.phase_units,
-        usual_units=USUAL_PHASE_UNITS.get(first.vendor, ()),
-        is_uniform=first.is_uniform,
-        is_noise=first.is_noise,
-        label=first.label,
-        remark=first.remark,
-        agent=first.agent,
-        acquisitions=(parameters,),
-    )
+def _parts(volumes: Sequence[Volume], kind: SeriesKind | None) -> Iterator[Part]:
+    """Describe the volumes of one result and component, which are in order."""
+    firsts = [volume[0] for volume in volumes]
+    triggers = [frame.parameters.trigger_time or 0 for frame in firsts]
+    times = triggers if any(triggers) else [frame.acquisition[1] for frame in firsts]
+    step, fields = time_step(times, firsts[0].parameters.time_step), partial(series_fields, volumes[:2])
+    has_directions = any("diffusion direction" in frame.contrast for frame in firsts)
+    repeats = Counter(map(_weighting, firsts))
+    for first, frames in zip(firsts, volumes, strict=True):
+        grid, stated = _grid(frames), first.parameters
+        x, y, z = stated.acquired_matrix
+        if stated.is_2d is False:
+            z = partition_count(len(frames), grid.spacing[2], stated.slice_thickness, first.slice_resolution) or z
+        # For an unweighted volume, some vendors give no b-value, and GE can give that of the highest shell.
+        is_unweighted = first.vendor == "ge" and has_directions and "diffusion direction" not in first.contrast
+        b_value = None if kind is not SeriesKind.DIFFUSION else 0.0 if is_unweighted else stated.b_value or 0.0
+        acquisition_number = first.acquisition[0] if repeats[_weighting(first)] > 1 else None
+        yield Part(
+            first.component,
+            grid,
+            1,
+            tuple(dict.fromkeys(frame.path for frame in frames)),
+            partial(_slices, frames),
+            "dicom",
+            frames,
+            patient=first.series.patient,
+            # Philips's two scales differ by orders of magnitude, so parts and repeats must all be on the same one.
+            contrast=shared_settings([frame.contrast for frame in frames])
+            | {"scaling tags": "kept" if first.scaling.is_philips_precise else "absent"},
+            series=kind if len(volumes) > 1 else None,
+            fields=fields,
+            repeat_number=first.repeat[0] or first.repeat[1] or acquisition_number,
+            stated_units=first.scaling.phase_units,
+            usual_units=USUAL_PHASE_UNITS.get(first.vendor, ()),
+            is_uniform=first.is_uniform,
+            is_noise=first.is_noise,
+            label=first.label,
+            remark=first.remark,
+            agent=first.agent,
+            acquisitions=(replace(stated, acquired_matrix=(x, y, z), time_step=step, b_value=b_value),),
+        )
 
 
 def _grid(frames: Sequence[Frame]) -> Grid:
+    """The grid of one volume. Slices that do not belong together are refused."""
     first = frames[0]
+    if len({(frame.scaling.is_philips_precise, frame.scaling.phase_units) for frame in frames}) > 1:
+        raise Refusal(f"{first.path}: only some slices of its series have kept their scaling tags. Export it again.")
     for frame in frames:
+        if frame.series.patient != first.series.patient:
+            raise Refusal(
+                f"{frame.path}: from another patient than {first.path}. Give each patient a folder of their own."
+            )
         if frame.shape != first.shape or not np.allclose(frame.spacing, first.spacing, rtol=1e-3):
             sizes = (f"{size_text(one.shape)} of {size_text(tuple(one.spacing))} mm" for one in (frame, first))
             raise Refusal(

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 from pydicom import Dataset
-from pydicom.dataset import FileMetaDataset
-from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
+from pydicom.uid import MRImageStorage, generate_uid
 
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.format import PROGRAM
@@ -66,7 +65,7 @@ def write_series(scan: Scan, image: np.ndarray, folder: Path, provenance: Mappin
     read_header = header_reader()
     folder.mkdir()
     for number, (volume, frames) in enumerate(zip(volumes, sources, strict=True)):
-        fields = series_fields(frames, read_header=read_header)
+        fields = series_fields([frames], read_header)
         slice_times = fields.get("SliceTiming") or [0] * len(frames)
         for z, frame in enumerate(frames):
             with reading(frame.path, "DICOM"):
@@ -96,8 +95,6 @@ def _series_attributes(provenance: Mapping[str, Any]) -> Dataset:
     series.DerivationDescription = f"Denoised by {PROGRAM}, for research only. {json.dumps(provenance)}"[:1024]
     series.SeriesDate = series.ContentDate = now.strftime("%Y%m%d")
     series.SeriesTime = series.ContentTime = now.strftime("%H%M%S")
-    series.SamplesPerPixel = 1
-    series.BitsAllocated, series.BitsStored, series.HighBit, series.PixelRepresentation = 16, 16, 15, 0
     return series
 
 
@@ -113,9 +110,8 @@ def _from_source(source: Attributes, frame: Frame, label: str) -> Dataset:
     dataset.SOPInstanceUID = generate_uid(None)
     ending = f" {label[:24]} denoised" if label else " denoised"
     dataset.SeriesDescription = (source.text("SeriesDescription")[: 64 - len(ending)] + ending).strip()
-    if frame.ge_echoes[0] > 1 and frame.parameters.echo_time is None:
+    if frame.ge_echoes > 1 and frame.parameters.echo_time is None:
         dataset.EchoTime, dataset.EchoNumbers = None, frame.contrast.get("echo")
-    dataset.Rows, dataset.Columns = frame.shape
     dataset.ImagePositionPatient = [decimal(value) for value in frame.position]
     dataset.ImageOrientationPatient = [decimal(value) for value in frame.orientation.ravel()]
     dataset.PixelSpacing = [decimal(value) for value in frame.spacing]
@@ -163,8 +159,6 @@ def _describe_time(dataset: Dataset, source: Attributes, frame: Frame, slice_tim
 
 
 def _save(dataset: Dataset, path: Path) -> None:
-    dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     encoded = BytesIO()  # pydicom would hide why a write to the disk failed
     with warnings.catch_warnings(action="ignore"):  # they would quote the source's malformed values
         dataset.save_as(encoded, enforce_file_format=True)
