@@ -1,15 +1,19 @@
 """Remove noise from 3D MRI."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
-from nexdenoise.errors import Refusal
+from nexdenoise.errors import Refusal, show_refusals_without_traceback
 
 if TYPE_CHECKING:
     from nexdenoise.inference.arrays import FullResult, denoise
 
 __version__ = "0.3.0"
 __all__ = ["FullResult", "Refusal", "__version__", "denoise"]
+
+if getattr(sys.modules.get("__main__"), "__package__", None) == "monai.bundle":  # python -m monai.bundle
+    show_refusals_without_traceback()
 
 
 def __getattr__(name: str) -> Any:

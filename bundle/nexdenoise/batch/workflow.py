@@ -37,37 +37,44 @@ class FileEvaluator:
 
     def run(self) -> list[Path]:
         """Return the results' paths. Refused scans do not stop the rest, and are raised together at the end."""
-        results, refusals, output = [], [], Path(str(self.output_dir))
+        results: list[Path] = []
+        refusals, output = [], Path(str(self.output_dir))
         for index in range(len(self.dataset)):
             image = self.dataset[index]["image"]
-            if isinstance(image, MetaTensor):
-                results.append(self._denoise_loaded(image, output))
-                continue
-            if not isinstance(image, str | int | PathLike) or image == "":
-                raise Refusal("there is nothing to denoise. Give --dataset_dir the folder that holds the scans.")
-            summary = denoise_files(
-                [Path(str(image))],
-                output,
-                self.pipeline,
-                format=self.format,
-                overwrite=self.overwrite,
-                on_result=_report,
-            )
-            for path, reason in summary.unused_images:
-                _log.warning("Passed over %s: %s", path, reason)
-            results += [path for finished in summary.results for path in finished.results]
-            refusals += [str(refused.refusal) for refused in summary.refused]
+            try:
+                if isinstance(image, MetaTensor):
+                    results.append(self._denoise_loaded(image, output, results))
+                else:
+                    results += self._denoise_files(image, output)
+            except Refusal as refusal:
+                refusals.append(str(refusal))
         if refusals:
             raise Refusal("\n".join(refusals))
         return results
 
-    def _denoise_loaded(self, image: MetaTensor, output: Path) -> Path:
+    def _denoise_files(self, image: object, output: Path) -> list[Path]:
+        if not isinstance(image, str | int | PathLike) or image == "":
+            raise Refusal("there is nothing to denoise. Give --dataset_dir the folder that holds the scans.")
+        summary = denoise_files(
+            [Path(str(image))], output, self.pipeline, format=self.format, overwrite=self.overwrite, on_result=_report
+        )
+        for path, reason in summary.unused_images:
+            _log.warning("Passed over %s: %s", path, reason)
+        summary.raise_if_refused()
+        return [path for finished in summary.results for path in finished.results]
+
+    def _denoise_loaded(self, image: MetaTensor, output: Path, earlier: list[Path]) -> Path:
         source = in_memory(image).source(self.pipeline.options)
         file = Path(source.file or "image")
         path = output / f"{file.name.removesuffix(image_suffix(file))}_denoised.nii.gz"
+        if path in earlier:
+            raise Refusal(f"{file}: {path} is the result of another image with that name. Rename one of them.")
         if path.exists() and not self.overwrite:
             raise already_exists(path)
-        denoised, findings = self.pipeline.denoise(source.scan)
+        try:
+            denoised, findings = self.pipeline.denoise(source.scan)
+        except Refusal as refusal:
+            raise Refusal(f"{file}: {refusal}") from None
         grid = Scan(denoised.reshape(-1, *denoised.shape[-3:]), findings.affine)
         write_image(grid, denoised, path, self.pipeline.provenance | findings.record())
         _log.info("Wrote %s.", path)
@@ -75,9 +82,5 @@ class FileEvaluator:
 
 
 def _report(result: FinishedScan) -> None:
-    _log.info(
-        "%s %s (%s).",
-        "Wrote" if result.is_new else "Kept",
-        ", ".join(map(str, result.results)),
-        result.scan.description,
-    )
+    paths = ", ".join(map(str, result.results))
+    _log.info("%s %s (%s).", "Wrote" if result.is_new else "Kept", paths, result.scan.description)

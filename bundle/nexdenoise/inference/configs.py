@@ -4,7 +4,7 @@ from typing import Any
 
 from monai.bundle import ConfigParser
 
-from nexdenoise.errors import Refusal
+from nexdenoise.errors import refusal_behind
 from nexdenoise.resources import BUNDLE_ROOT
 
 
@@ -24,9 +24,6 @@ def build(parser: ConfigParser, name: str) -> Any:
     try:
         return parser.get_parsed_content(name)
     except RuntimeError as error:
-        cause = error.__cause__
-        while cause is not None and not isinstance(cause, Refusal):
-            cause = cause.__cause__
-        if cause is None:
-            raise
-        raise cause from None
+        if refusal := refusal_behind(error):
+            raise refusal from None
+        raise
