@@ -16,7 +16,7 @@ from distributed import Client, Future, KilledWorker, Queue, Reschedule, get_cli
 
 from nexdenoise import __version__
 from nexdenoise.batch.run import Run
-from nexdenoise.batch.workers.worker import Assignment, Message, Resources, UnfitWorker, work
+from nexdenoise.batch.workers.worker import Assignment, Message, Resources, UnfitWorker, scan_key, work
 from nexdenoise.errors import Refusal
 
 _CHECK_SECONDS = 10  # between checks that the cluster can still work
@@ -45,14 +45,15 @@ class ClusterWorkers:
             ) from None
         self._assignment, self._queue = assignment, stack.enter_context(closing(Queue(assignment.name, self._client)))
         self._shared = [assignment.folder, *(_marker(path, stack) for path in run.destinations.paths.values())]
-        self._tasks: dict[int, tuple[Future, tuple[object, ...]]] = {}
+        self._scans = run.survey.scans
+        self._tasks: dict[str, tuple[int, Future]] = {}  # the unfinished ones by name, with their scan's index
         self._started: set[str] = set()  # the names of tasks
         self._next_check, self._has_warned, self._was_stalled = time.monotonic() + _CHECK_SECONDS, False, False
 
-    def submit(self, index: int, key: tuple[object, ...]) -> None:
+    def submit(self, index: int) -> None:
         name = f"nexdenoise-{secrets.token_hex(16)}"
-        task = _opaque_task(pickle.dumps((self._assignment, self._shared, name, key)))
-        self._tasks[index] = self._client.submit(task, key=name, priority=-index), key
+        task = _opaque_task(pickle.dumps((self._assignment, self._shared, name, scan_key(self._scans[index]))))
+        self._tasks[name] = index, self._client.submit(task, key=name, priority=-index)
 
     def poll(self) -> Iterator[tuple[int, Message | None]]:
         time.sleep(0.1)
@@ -64,28 +65,25 @@ class ClusterWorkers:
             raise Refusal("the Dask scheduler was lost, or cancelled the work. Run the command again.") from None
 
     def _messages(self) -> Iterator[tuple[int, Message | None]]:
-        indices = {future.key: index for index, (future, _) in self._tasks.items()}
-        ended = [index for index, (future, _) in self._tasks.items() if future.status in ("error", "cancelled")]
+        failed = {name for name, (_, future) in self._tasks.items() if future.status in ("error", "cancelled")}
         for name, message in map(pickle.loads, self._queue.get(batch=True)):  # with all that those have sent
-            if (index := indices.get(name)) in self._tasks:
+            if name in self._tasks:
                 self._started.add(name)
-                if not isinstance(message, float | str):
-                    del self._tasks[index], indices[name]
+                index, _ = self._tasks[name] if isinstance(message, float | str) else self._tasks.pop(name)
                 yield index, message
-        for name, index in indices.items():
-            if index in ended:
-                future, key = self._tasks.pop(index)
-                if (error := future.exception()) is None:
-                    raise CancelledError
-                if not isinstance(error, KilledWorker):
-                    raise Refusal(
-                        f"a worker cannot run nexdenoise {__version__} ({type(error).__name__}). "
-                        "Install that version, with the same Python and Dask, on every worker."
-                    )
-                if self._started and name not in self._started:
-                    self.submit(index, key)  # Dask also blames the scans that only waited for a dead worker
-                else:
-                    yield index, None
+        for name in [name for name in self._tasks if name in failed]:
+            index, future = self._tasks.pop(name)
+            if (error := future.exception()) is None:
+                raise CancelledError
+            if not isinstance(error, KilledWorker):
+                raise Refusal(
+                    f"a worker cannot run nexdenoise {__version__} ({type(error).__name__}). "
+                    "Install that version, with the same Python and Dask, on every worker."
+                )
+            if self._started and name not in self._started:
+                self.submit(index)  # Dask also blames the scans that only waited for a dead worker
+            else:
+                yield index, None
 
     def _check_workers(self) -> None:
         """Dask pauses a worker that is near its memory limit. If it is between scans, it stays paused."""
@@ -93,18 +91,17 @@ class ClusterWorkers:
         if not workers and not self._has_warned:
             logging.getLogger(__name__).warning("Waiting for a worker: the Dask cluster has none.")
         paused = [address for address, worker in workers.items() if worker["status"] == "paused"]
-        is_busy = any(future.key in self._started for future, _ in self._tasks.values())
-        is_stalled = 0 < len(paused) == len(workers) and not is_busy and bool(self._tasks)
+        is_stalled = 0 < len(paused) == len(workers) and bool(self._tasks) and self._started.isdisjoint(self._tasks)
         if is_stalled and self._was_stalled:
             raise Refusal(
                 "Dask has paused every worker for lack of memory. Restart them with a higher --memory-limit, and run "
                 "the command again: finished results are kept."
             )
         self._has_warned, self._was_stalled = not workers, is_stalled
-        stuck = {name for names in self._client.processing(paused).values() for name in names} - self._started
-        for index, (future, key) in list(self._tasks.items()):
-            if paused and future.key in stuck:
-                self.submit(index, key)  # Dask gives new tasks only to running workers
+        if paused:  # Dask gives new tasks only to running workers
+            stuck = {name for names in self._client.processing(paused).values() for name in names} - self._started
+            for name in stuck.intersection(self._tasks):
+                self.submit(self._tasks.pop(name)[0])
 
 
 def _marker(output: Path, stack: ExitStack) -> Path:

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,15 +12,15 @@ from typing import Protocol
 from nexdenoise.batch.in_process import OnOutcome, OnProgress
 from nexdenoise.batch.one_scan import FinishedScan
 from nexdenoise.batch.run import Run
-from nexdenoise.batch.workers.worker import Assignment, Message, UnfitWorker, scan_key
+from nexdenoise.batch.workers.worker import Assignment, Message, UnfitWorker
 from nexdenoise.errors import Refusal
 
 
 class Workers(Protocol):
     """Local processes or a cluster. Each worker denoises one scan at a time."""
 
-    def submit(self, index: int, key: tuple[object, ...]) -> None:
-        """Queue the scan that has this index in the run, and this `scan_key`."""
+    def submit(self, index: int) -> None:
+        """Queue the scan that has this index in the run."""
 
     def poll(self) -> Iterator[tuple[int, Message | None]]:
         """Wait a moment, and give the new messages with their scan's index. None means that its worker died."""
@@ -33,21 +33,21 @@ def denoise_on_workers(
     scans = run.survey.scans
     provenance = run.load(replace(run.options, device="cpu")).provenance  # this machine may have no GPU
     inbox: defaultdict[int, deque[Message]] = defaultdict(deque)  # messages wait here for their scan's turn
-    fractions, deaths, current = [0.0] * len(scans), Counter[int](), 0
+    fractions, retried, current = [0.0] * len(scans), set(), 0
     with ExitStack() as stack:
         workers = start(run, Assignment(secrets.token_hex(8), replace(run), provenance, Path.cwd()), stack)
         progress(0, 0)
-        for index, scan in enumerate(scans):
-            workers.submit(index, scan_key(scan))
+        for index in range(len(scans)):
+            workers.submit(index)
         while current < len(scans):
             for index, message in workers.poll():
                 if isinstance(message, UnfitWorker):
                     raise message
                 if message is None:
                     run.clean_up(scans[index])
-                    deaths[index] += 1
-                    if deaths[index] == 1:
-                        workers.submit(index, scan_key(scans[index]))
+                    if index not in retried:
+                        retried.add(index)
+                        workers.submit(index)
                         continue
                     message = Refusal(
                         f"{scans[index].sources[0]}: more than one worker ended while denoising it, perhaps for lack "

@@ -14,7 +14,7 @@ from typing import Any
 
 from nexdenoise.batch.one_scan import memory_needed
 from nexdenoise.batch.run import Run
-from nexdenoise.batch.workers.worker import Assignment, Message, Resources, work
+from nexdenoise.batch.workers.worker import Assignment, Message, Resources, scan_key, work
 from nexdenoise.errors import Refusal
 from nexdenoise.io import FoundScan
 from nexdenoise.memory import free_bytes
@@ -46,21 +46,21 @@ class LocalWorkers:
 
     def __init__(self, plan: Sequence[Resources], run: Run, assignment: Assignment, stack: ExitStack) -> None:
         self._run, self._assignment, self._unstarted = run, assignment, deque(plan)
-        self._waiting: deque[tuple[int, tuple[object, ...]]] = deque()
+        self._waiting: deque[int] = deque()
         self._processes: dict[Any, tuple[Any, Resources]] = {}  # by their pipe
         self._busy: dict[Any, int] = {}  # the scan's index, by the pipe
         self._any_has_started = False
         stack.callback(self._stop)
 
-    def submit(self, index: int, key: tuple[object, ...]) -> None:
-        self._waiting.append((index, key))
+    def submit(self, index: int) -> None:
+        self._waiting.append(index)
 
     def poll(self) -> Iterator[tuple[int, Message | None]]:
         while self._waiting and (self._unstarted or len(self._busy) < len(self._processes)):
             pipe = next((pipe for pipe in self._processes if pipe not in self._busy), None) or self._start()
-            self._busy[pipe], key = self._waiting.popleft()
+            self._busy[pipe] = self._waiting.popleft()
             with suppress(OSError):  # a death shows below
-                pipe.send(key)
+                pipe.send(scan_key(self._run.survey.scans[self._busy[pipe]]))
         ready: list[Any] = wait(self._processes, timeout=0.1)
         for pipe in ready:
             try:
