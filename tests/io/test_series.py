@@ -108,6 +108,14 @@ def test_the_echoes_of_a_time_series_are_joined_and_no_volume_is_merged(tmp_path
         assert [result.sources[0] for result in found.results] == paths[::-1]
 
 
+@pytest.mark.parametrize("pattern", ["e{}", "echo-{}", "inv-{}"])
+def test_files_that_are_named_by_nothing_but_their_echo_or_inversion_are_one_series(tmp_path, pattern):
+    paths = [save_nifti(tmp_path / f"{pattern.format(number)}.nii", levels(number)) for number in (1, 2)]
+    for inputs in (tmp_path, paths):
+        found = only(inputs)
+        assert found.contrasts == (0, 1) and [result.name for result in found.results] == [path.stem for path in paths]
+
+
 def test_echoes_on_different_grids_stay_apart(tmp_path):
     save_nifti(tmp_path / "a_e1.nii", levels())
     save_nifti(tmp_path / "a_e2.nii", levels(), affine(origin=(0, 0, 0)))

@@ -9,11 +9,11 @@ from nexdenoise.io.base import guards
 from nexdenoise.io.base.acquisition import rounded, shared_settings, sortable
 from nexdenoise.io.base.parts import Candidate, Family, Part, grouped, natural_key
 from nexdenoise.io.base.series_kinds import TIMINGS, SeriesKind, first_kind
-from nexdenoise.io.discovery.found_scan import FoundScan
+from nexdenoise.io.discovery.found_scan import BY_OPTION, FoundScan
+from nexdenoise.io.discovery.image_names import safe_name
 from nexdenoise.io.formats import FORMATS
 from nexdenoise.options import Options
 
-BY_OPTION = "--series"  # the key of a family that nothing but this option holds together
 # A relaxometry series that was saved as separate scans has at least this many times, and this ratio between them.
 _FEWEST_TIMINGS, _LEAST_RANGE = 3, 1.25
 _SETUP = """
@@ -96,20 +96,16 @@ def _is_static(part: Part) -> bool:
     return part.series in (None, SeriesKind.SPIN_LOCK)
 
 
-def join_families(scans: Sequence[tuple[FoundScan, Family | None]]) -> list[FoundScan]:
+def join_families(scans: Sequence[FoundScan]) -> list[FoundScan]:
     """One scan for each family. Members that cannot be held in one array stay scans of their own."""
-    groups = grouped(
-        scans, lambda pair: (pair[1], pair[0].components, pair[0].first[0].patient) if pair[1] else pair[0]
-    )
-    names = Counter(scan.name.casefold() for scan, _ in scans)
-    names.update(family.name.casefold() for (_, family), *others in groups.values() if family and others)
+    groups = grouped(scans, lambda scan: (scan.family or scan, scan.components, scan.first[0].patient)).values()
+    names = {first: safe_name(first.family.name) for first, *others in groups if first.family and others}
+    uses = Counter(name.casefold() for name in (*names.values(), *(scan.name for scan in scans)))
     joined = []
-    for group in groups.values():
-        members, family = [scan for scan, _ in group], group[0][1]
-        if family and _fit_together(members):
-            joined.append(_join(members, family.name if names[family.name.casefold()] == 1 else members[0].name))
-        else:
-            joined += members
+    for members in groups:
+        name = names.get(members[0], "")
+        is_unique = name and uses[name.casefold()] == 1
+        joined += [_join(members, name if is_unique else members[0].name)] if _fit_together(members) else members
     return sorted(joined, key=lambda scan: scan.name)
 
 

@@ -10,13 +10,15 @@ from nexdenoise.errors import Refusal
 from nexdenoise.io.base.acquisition import contrast_difference
 from nexdenoise.io.base.bids import BidsPlace
 from nexdenoise.io.base.guards import check_grid, check_size
-from nexdenoise.io.base.parts import Candidate, Component, Part, size_text
+from nexdenoise.io.base.parts import Candidate, Component, Family, Part, size_text
 from nexdenoise.io.base.series_kinds import SeriesKind
 from nexdenoise.io.discovery.contrasts import find_contrasts
 from nexdenoise.io.discovery.loading import RepeatReader, by_volume
 from nexdenoise.io.formats import FORMATS
 from nexdenoise.options import Options
 from nexdenoise.scan import MAX_REPEATS, Acquisition, Scan
+
+BY_OPTION = "--series"  # the key of a family that nothing but this option holds together
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,7 @@ class FoundScan:
     contrasts: tuple[int, ...] = field(default=(), repr=False)  # as in Scan
     members: tuple["FoundScan", ...] = field(default=(), repr=False)  # its echoes or the like, if each has a result
     noise: tuple["FoundScan", ...] = field(default=(), repr=False)  # its noise scans
+    family: Family | None = field(default=None, repr=False)  # of the scans that it is denoised together with
     bids: BidsPlace | None = field(default=None, repr=False)
 
     @property
@@ -165,8 +168,8 @@ class FoundScan:
             )
 
 
-def assemble(candidate: Candidate, options: Options, has_siblings: bool = False) -> FoundScan:
-    """Check a candidate's parts and make a scan of them. `has_siblings` if it is one of several echoes or the like."""
+def assemble(candidate: Candidate, options: Options) -> FoundScan:
+    """Check a candidate's parts and make a scan of them."""
     _check_one_patient(candidate.parts)
     first, second = _choose_components(candidate.parts, options)
     reference = first[0]
@@ -187,8 +190,9 @@ def assemble(candidate: Candidate, options: Options, has_siblings: bool = False)
                 f"{scan.sources[0]}: this noise scan is not on the grid of {reference.sources[0]} ({difference}). "
                 "Move it to a folder that is no input, or give the right one with --noise-scan."
             )
-    kind, contrasts = find_contrasts(first, options, has_siblings)
-    return FoundScan(candidate.name, candidate.subject, first, second, options, kind, contrasts, noise=noise)
+    name, subject, family = candidate.name, candidate.subject, candidate.family
+    kind, contrasts = find_contrasts(first, options, has_siblings=family is not None and family.key != BY_OPTION)
+    return FoundScan(name, subject, first, second, options, kind, contrasts, noise=noise, family=family)
 
 
 def noise_options(options: Options) -> Options:

@@ -28,6 +28,7 @@ _OTHER_PHASE = re.compile(
 _RUN = re.compile(r"(?:^|_)run-(\d+)(?=_|$)")
 _MEMBER = re.compile(r"(?:^|_)(?:(?:echo|inv)-[^_]+|e\d+)(?=_|$)")
 _NOISE = re.compile(r"(?:^|[_.-])noRF(?=_|$)", re.IGNORECASE)
+_LONGEST_NAME = 150  # bytes; leaves room for suffixes within the 255 that file systems allow
 _MAP = "a calculated map"
 _NOT_ACQUIRED = {
     r"phasediff": "a phase difference between echoes",
@@ -103,6 +104,11 @@ def _derived(stem: str, neighbours: Container[str]) -> str | None:
 def family_name(name: str) -> str:
     """The name without its echo or inversion number."""
     return _MEMBER.sub("", name).strip("_")
+
+
+def safe_name(name: str) -> str:
+    """The name with only such characters, and as many, as any file system takes."""
+    return re.sub(r"[^\w.+-]", "_", name).lstrip(".-").encode()[-_LONGEST_NAME:].decode(errors="ignore")
 
 
 def _component_word(stem: str, neighbours: Container[str]) -> re.Match[str] | None:

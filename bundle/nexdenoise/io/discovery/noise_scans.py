@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 
 from nexdenoise.io.base.acquisition import contrast_difference
@@ -16,12 +15,6 @@ from nexdenoise.options import Options
 _MODALITY = re.compile(r"_mod-([^_]+)")
 _NOISE_FIELDS = ("PixelBandwidth", "NumberOfAverages", "ParallelReductionFactorInPlane", "ReceiveCoilName")
 _REFERENCE_IMAGES = ("sbref", "m0scan", "phase")  # they share a run's entities, but not its noise scan
-
-
-def given_noise_paths(options: Options) -> list[Path]:
-    """The files and folders that --noise-scan, --noise-mask and --sigma name."""
-    scans = options.noise_scan if isinstance(options.noise_scan, list | tuple) else [options.noise_scan]
-    return [Path(value) for value in (*scans, options.noise_mask, options.sigma) if isinstance(value, str | PathLike)]
 
 
 def noise_files_beside(files: Sequence[InputFile]) -> list[InputFile]:

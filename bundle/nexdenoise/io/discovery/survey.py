@@ -1,6 +1,5 @@
 """Find the scans among files and folders, mostly from their headers."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,17 +14,17 @@ from nexdenoise.io.base.nex_layout import with_nex_places
 from nexdenoise.io.base.parts import Candidate, Component, Family, Part, grouped, natural_key, opaque_key
 from nexdenoise.io.base.phase import PHASE_UNITS
 from nexdenoise.io.discovery.datasets import with_bids_places
-from nexdenoise.io.discovery.families import BY_OPTION, join_families, with_families
+from nexdenoise.io.discovery.families import join_families, with_families
 from nexdenoise.io.discovery.found_scan import FoundScan, assemble, noise_options
 from nexdenoise.io.discovery.image_files import find_image_scans
-from nexdenoise.io.discovery.noise_scans import attach_noise_scans, given_noise_paths, noise_files_beside
+from nexdenoise.io.discovery.image_names import safe_name
+from nexdenoise.io.discovery.noise_scans import attach_noise_scans, noise_files_beside
 from nexdenoise.io.discovery.walk import entry_point, list_files
 from nexdenoise.io.formats import FORMATS, titles
 from nexdenoise.io.record import read_record, record_path, recorded_files
-from nexdenoise.options import DEFAULT_OPTIONS, Options
+from nexdenoise.options import DEFAULT_OPTIONS, Options, files_of
 from nexdenoise.scan import Scan
 
-_LONGEST_NAME = 150  # bytes; leaves room for suffixes within the 255 that file systems allow
 _B0_THRESHOLD = 50  # s/mm²; smaller b-values may come without a direction
 
 
@@ -165,8 +164,8 @@ def read_noise_scan(paths: Sequence[Path], options: Options = DEFAULT_OPTIONS) -
 
 def _reserved_files(options: Options, inputs: Sequence[Path]) -> set[Path]:
     """The files of --noise-scan, --noise-mask and --sigma, with their sidecars. They are read, but are no scans."""
-    files = set()
-    for path in (path.resolve() for path in given_noise_paths(options)):
+    files, named = set(), files_of(options.noise_scan) + files_of(options.noise_mask) + files_of(options.sigma)
+    for path in map(Path.resolve, named):
         if not path.is_dir():
             files |= {path, entry_point(path), record_path(entry_point(path))}
         elif not any(given.resolve().is_relative_to(path) for given in inputs):
@@ -177,17 +176,15 @@ def _reserved_files(options: Options, inputs: Sequence[Path]) -> set[Path]:
 def _assemble_all(
     candidates: list[Candidate], inputs: Sequence[Path], options: Options, inventory: Inventory
 ) -> list[FoundScan]:
-    scans, families = [], []
+    scans = []
     for candidate in with_families(candidates, options, partial(_position, inputs)):
-        family = candidate.family
         with inventory.trying(candidate.parts[0].sources[0]):
-            scans.append(assemble(candidate, options, has_siblings=family is not None and family.key != BY_OPTION))
-            families.append(family and family._replace(name=_safe(family.name) or scans[-1].name))
+            scans.append(assemble(candidate, options))
     scans = with_bids_places(scans, inputs)
     copies = [scan for scan in scans if scan.bids and absolute(scan.sources[0]) in scan.bids.field_maps]
     for scan in copies:
         inventory.leave_unused(scan.sources[0], "an image of a field map, with no phase for --complex")
-    return join_families([pair for pair in zip(scans, families, strict=True) if pair[0] not in copies])
+    return join_families([scan for scan in scans if scan not in copies])
 
 
 def _position(inputs: Sequence[Path], candidate: Candidate) -> int:
@@ -286,12 +283,8 @@ def _with_real_apart(candidate: Candidate, options: Options) -> list[Candidate]:
     return [replace(candidate, parts=tuple(parts[Component.MAGNITUDE])), real]
 
 
-def _safe(name: str) -> str:
-    return re.sub(r"[^\w.+-]", "_", name).lstrip(".-").encode()[-_LONGEST_NAME:].decode(errors="ignore")
-
-
 def _with_unique_names(candidates: list[Candidate]) -> list[Candidate]:
-    names = [_safe(f"{one.name}_{one.variant}" if one.variant else one.name) for one in candidates]
+    names = [safe_name(f"{one.name}_{one.variant}" if one.variant else one.name) for one in candidates]
     uses = Counter(name.casefold() for name in names)  # some file systems ignore case
     renamed = []
     for candidate, name in zip(candidates, names, strict=True):
