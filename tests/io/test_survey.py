@@ -10,7 +10,7 @@ from stand_ins import Average
 
 from nexdenoise.batch import denoise_files
 from nexdenoise.errors import Refusal
-from nexdenoise.io import find_scans, read_scan, write_image
+from nexdenoise.io import find_scans, read_scan
 
 from .synthetic import classic, levels, save_dicom, save_nifti
 
@@ -95,14 +95,11 @@ def test_files_are_told_apart_where_inode_numbers_repeat(tmp_path, monkeypatch, 
     monkeypatch.setattr(Path, "stat", stat)
     survey = find_scans([tmp_path / "in"])
     assert ([scan.shape[2] for scan in survey.scans], survey.refused) == ([4] * 3, [])
-    scan = read_scan([first, second])
     for _ in range(2):
-        write_image(scan, scan.repeats.mean(0), tmp_path / "a.nii", {})
-    with pytest.raises(Refusal, match="never overwritten"):
-        write_image(scan, scan.repeats[0], tmp_path / "in/loop/1/a.nii", {})
-    assert denoise_files([first], tmp_path / "a.nii", Average(), overwrite=True).results[0].is_new
-    with pytest.raises(Refusal, match="never overwritten"):
-        denoise_files([first, second], tmp_path / "in/loop/2/a.nii", Average(), overwrite=True)
+        denoise_files([first, second], tmp_path / "a.nii", Average(), overwrite=True)
+    for output in (first, tmp_path / "in/loop/1/a.nii"):
+        with pytest.raises(Refusal, match="never overwritten"):
+            denoise_files([first, second], output, Average(), overwrite=True)
 
 
 @pytest.mark.parametrize("suffix", [".bval", ".bvec", ".json"])

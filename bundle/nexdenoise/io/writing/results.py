@@ -11,7 +11,6 @@ import numpy as np
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.bids import phase_path
 from nexdenoise.io.base.format import Format
-from nexdenoise.io.base.identity import FileIdentity
 from nexdenoise.io.formats import BY_SUFFIX, FORMATS, WRITTEN_SUFFIXES, image_suffix, titles
 from nexdenoise.io.formats.dicom import DICOM
 from nexdenoise.io.record import companion_path, make_record, record_path, recorded_files
@@ -41,11 +40,7 @@ def write_image(scan: Scan, image: np.ndarray, path: Path, provenance: Mapping[s
 
     The extension of `path` gives the format; with none, it becomes a folder holding a series.
     """
-    if image.ndim not in (3, 4) or image.shape[-3:] != scan.repeats.shape[1:]:
-        raise ValueError(f"expected an image on the scan's grid, {scan.repeats.shape[1:]}, not {image.shape}")
-    path = Path(path)
-    refuse_input(path, {FileIdentity(source) for source in scan.sources if source.exists()}, "--output")
-    with claimed(path, option="--output"), writing_to(path), staged_image(scan, image, path, provenance):
+    with claimed(path, option="--output"), writing_to(path), staged_image(scan, image, Path(path), provenance):
         pass
 
 
@@ -117,9 +112,3 @@ def _as_written(scan: Scan, count: int) -> Scan:
 def already_exists(path: Path, detail: str = "", option: str = "--output") -> Refusal:
     """The refusal to replace a file; `detail` says how it differs from what this run would write."""
     return Refusal(f"{path}: already exists{detail}. Give --overwrite to replace it, or choose another {option}.")
-
-
-def refuse_input(target: Path, inputs: set[FileIdentity], option: str) -> None:
-    """Refuse to write over one of the inputs."""
-    if target.exists() and FileIdentity(target) in inputs:
-        raise Refusal(f"{target}: this is an input, and inputs are never overwritten. Choose another {option}.")
