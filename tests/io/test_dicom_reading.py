@@ -258,6 +258,9 @@ BROKEN = {
     "too many rows": (lambda: classic(A, Rows=500), "fewer pixels"),
     "too few rows": (lambda: classic(A, Rows=2), "more pixels"),
     "no position": (lambda: classic(A, ImagePositionPatient=None), "no valid position"),
+    "no series": (lambda: classic(A, SeriesInstanceUID=None), "no series UID"),
+    "skewed": (lambda: classic(A, ImageOrientationPatient=[1, 0, 0, 0.6, 0.8, 0]), "not perpendicular"),
+    "lost scaling": (lambda: classic(A[:1], vendor="philips")[:3] + classic(A[:1], vendor="ge")[3:], "scaling tags"),
     "two components": (lambda: classic(A, "P", ComplexImageComponent="REAL"), "both phase and real"),
 }
 

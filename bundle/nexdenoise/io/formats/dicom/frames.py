@@ -17,7 +17,7 @@ from nexdenoise.io.formats.dicom import epi, vendors
 from nexdenoise.io.formats.dicom.attributes import Attributes
 from nexdenoise.io.formats.dicom.diffusion import weighting
 from nexdenoise.io.formats.dicom.parameters import parameters, series_kind, slice_resolution
-from nexdenoise.io.formats.dicom.pixels import Pixels, locate_pixels
+from nexdenoise.io.formats.dicom.pixels import Pixels
 from nexdenoise.io.formats.dicom.tiles import grid_slices, split_tiles
 
 _UNSIGNED = "its diffusion directions come from b-matrices, so their signs are unknown. Tensor fits do not need them."
@@ -112,7 +112,7 @@ def read_frames(source: InputFile, dataset: Dataset, file: BinaryIO) -> tuple[li
     check_size(path, (int(dataset.Columns), int(dataset.Rows)), count)
     if count != len(dataset.get("PerFrameFunctionalGroupsSequence", [dataset])):
         raise damaged(path, f"truncated or damaged: the header does not describe each of its {count} frames")
-    pixels = locate_pixels(path, dataset, file)
+    pixels = Pixels(path, dataset, file)
     frames, others = [], []
     for index in range(count):
         attributes = Attributes(dataset, index)

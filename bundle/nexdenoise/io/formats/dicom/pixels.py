@@ -1,10 +1,8 @@
 """Decode single frames straight from a file, so that neither its header nor its other frames are read again."""
 
 import os
-import struct
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from pydicom import Dataset
@@ -18,15 +16,34 @@ from nexdenoise.io.base.native import call_in_helper
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 
 
-@dataclass(frozen=True, eq=False)
 class Pixels:
-    """Where a file's pixel data are, and how to decode them."""
+    """Where a file's pixel data are, and how to decode them. `file` must be where reading its header leaves it."""
 
-    path: Path
-    offset: int  # of the pixel data's value
-    syntax: UID
-    options: dict[str, Any]
-    fault: Refusal | None  # known from the header, but raised only if this file is needed
+    def __init__(self, path: Path, dataset: Dataset, file: BinaryIO) -> None:
+        self.path = path
+        self.syntax = UID(dataset.file_meta.get("TransferSyntaxUID", ImplicitVRLittleEndian))
+        self.options = as_pixel_options(dataset, pixel_keyword="PixelData", pixel_vr="OW")
+        self.offset = file.tell() + (8 if dataset.original_encoding[0] else 12)  # past their tag, VR and length
+        self.fault = self._fault(file)  # raised only once the file's series is known
+
+    def _fault(self, file: BinaryIO) -> Refusal | None:
+        """Why the pixel data cannot be read, as far as that shows without decoding them."""
+        path, syntax, options, size = self.path, self.syntax, self.options, os.fstat(file.fileno()).st_size
+        if not _can_decode(syntax):
+            return Refusal(f"{path}: its transfer syntax, {syntax.name}, cannot be read. Export it uncompressed.")
+        if size < self.offset:
+            return damaged(path, "truncated: it has no pixel data")
+        if syntax.is_compressed:
+            file.seek(max(self.offset, size - 65536))  # only padding and signatures may follow
+            has_end = _END_OF_FRAGMENTS in file.read()
+            return None if has_end else damaged(path, "truncated: its compressed pixel data has no end")
+        file.seek(self.offset - 4)
+        length = int.from_bytes(file.read(4), "little" if syntax.is_little_endian else "big")
+        row = options["columns"] * options["bits_allocated"] // 8
+        expected = row * options["rows"] * options["number_of_frames"]
+        if min(length, size - self.offset) < expected:
+            return damaged(path, "truncated: it holds fewer pixels than the header claims")
+        return damaged(path, "it holds more pixels than the header claims") if length > expected + row else None
 
     def frame(self, index: int) -> np.ndarray:
         """(row, column), as stored."""
@@ -43,31 +60,6 @@ class Pixels:
             plugin = next((name for name in ("pydicom", "pyjpegls") if name in decoder.available_plugins), "")
             plugin = "pylibjpeg" if "JPEG 2000" in self.syntax.name else plugin
             return decoder.as_array(file, index=index, decoding_plugin=plugin, **self.options)[0]
-
-
-def locate_pixels(path: Path, dataset: Dataset, file: BinaryIO) -> Pixels:
-    """Find and check the pixel data. `file` must be at their tag, where reading the header leaves it."""
-    syntax = UID(dataset.file_meta.get("TransferSyntaxUID", ImplicitVRLittleEndian))
-    options = as_pixel_options(dataset, pixel_keyword="PixelData", pixel_vr="OW")
-    if not _can_decode(syntax):
-        refusal = Refusal(f"{path}: its transfer syntax, {syntax.name}, cannot be read. Export it uncompressed.")
-        return Pixels(path, 0, syntax, options, refusal)
-    header_size = 8 if dataset.original_encoding[0] else 12
-    header = file.read(header_size)
-    offset, size = file.tell(), os.fstat(file.fileno()).st_size
-    if len(header) < header_size:
-        cause = "truncated: it has no pixel data"
-    elif syntax.is_compressed:
-        file.seek(max(offset, size - 65536))  # only padding and signatures may follow
-        cause = "" if _END_OF_FRAGMENTS in file.read() else "truncated: its compressed pixel data has no end"
-    else:
-        (length,) = struct.unpack("<I" if syntax.is_little_endian else ">I", header[-4:])
-        row = options["columns"] * options["bits_allocated"] // 8
-        expected = row * options["rows"] * options["number_of_frames"]
-        cause = "" if length <= expected + row else "it holds more pixels than the header claims"
-        if min(length, size - offset) < expected:
-            cause = "truncated: it holds fewer pixels than the header claims"
-    return Pixels(path, offset, syntax, options, damaged(path, cause) if cause else None)
 
 
 def _can_decode(syntax: UID) -> bool:
