@@ -17,11 +17,15 @@ from torch import Tensor
 from nexdenoise.inference.devices import free_gpu_bytes, placed, window_device
 from nexdenoise.inference.halo import needed_halo
 from nexdenoise.inference.precision import FastInferer
+from nexdenoise.inference.streaming import stream
+from nexdenoise.networks import NoiseUNet
 
 OnProgress = Callable[[int, int], None]
 # A large scan's windows may take as much memory as aligning its repeats did. Smaller ones would be mostly halo.
 _BYTES_PER_VOXEL_OF_THE_SCAN, _MOST_CPU_BYTES = 48, 2**31
 _MOST_GPU_BYTES = 2**35  # keeps a window's features within what 32-bit kernels can index
+_SLAB_VOXELS_PER_THREAD = 2**17  # thinner slabs leave threads waiting
+_CPU = torch.device("cpu")
 _MOST_WINDOWS = 16  # along one axis
 _HALO_WEIGHT = 1e-6  # not 0, since at the volume's faces a halo is all there is
 
@@ -79,7 +83,8 @@ def _windows(plan: Sequence[Split]) -> int:
 class HaloInferer(SlidingWindowInferer):
     """MONAI's sliding-window inferer without seams: windows overlap by a halo, in which their output is discarded.
 
-    The halo is the network's effective receptive radius, so the overlap and the blending cannot be set.
+    The halo is the network's effective receptive radius, so the overlap and the blending cannot be set. On a CPU with
+    bfloat16, a NoiseUNet needs no windows: it is streamed in thin slabs, which takes less time and memory.
 
     Args:
         roi_size: the largest window along each axis; -1 for any.
@@ -110,10 +115,13 @@ class HaloInferer(SlidingWindowInferer):
         longest = [limit if limit > 0 else size for limit, size in limits]
         with placed(network, device), eval_mode(network):  # also in the midst of training, where fine-tuning judges it
             most_voxels, failed = self._most_voxels(shape.numel(), network, device), None
+            is_limited = any(map(operator.gt, shape, longest))
+            if not is_limited and (thickness := self._slab_thickness(inputs, network, device, most_voxels)):
+                return self._stream(inputs, network, thickness, on_window)
             halo = cache(partial(needed_halo, network, inputs))  # a scan in one window never needs it
             while True:
                 plan = tuple(Split(1, size, size, 0) for size in shape)
-                if shape.numel() > most_voxels or any(map(operator.gt, shape, longest)):
+                if shape.numel() > most_voxels or is_limited:
                     plan = plan_windows(shape, halo(), network.grid, most_voxels, longest)
                 if plan == failed:
                     raise torch.OutOfMemoryError("even the smallest windows do not fit")
@@ -128,6 +136,25 @@ class HaloInferer(SlidingWindowInferer):
             return min(0.8 * free_gpu_bytes(device) / each, _MOST_GPU_BYTES / network.bytes_per_voxel)
         memory = max(self.gibibytes * 2**30, min(_BYTES_PER_VOXEL_OF_THE_SCAN * voxels, _MOST_CPU_BYTES))
         return max(memory / each, (3 * network.receptive_radius) ** 3)  # smaller windows would be nearly all halo
+
+    def _slab_thickness(self, inputs: Tensor, network: Any, device: torch.device, most_voxels: float) -> int:
+        """In voxels, or 0 if the input is not to be streamed. A GPU and float32's Winograd tiles need thick windows."""
+        if type(network) is not NoiseUNet or not (inputs.is_cpu and device == _CPU and self.forward.reduces(_CPU)):
+            return 0
+        plane = inputs.shape[3:].numel()
+        efficient = max(1, _SLAB_VOXELS_PER_THREAD * torch.get_num_threads() // (network.grid * plane))
+        # Slabs one cell of the grid thick take about as much memory as a window one receptive radius thick.
+        cells = min(efficient, int(most_voxels / (network.receptive_radius * plane)))
+        return cells * network.grid if cells * network.grid < inputs.shape[2] else 0
+
+    def _stream(self, inputs: Tensor, network: Any, thickness: int, on_window: OnProgress | None) -> Tensor:
+        slabs, outputs = inputs.split(thickness, 2), []
+        with torch.autocast("cpu", torch.bfloat16):
+            for output in stream(network, slabs):
+                outputs.append(output)
+                if on_window is not None:
+                    on_window(len(outputs), len(slabs))
+        return torch.cat(outputs, 2).to(self.device or _CPU)
 
     def _slide(
         self, inputs: Tensor, network: Any, plan: Sequence[Split], device: torch.device, on_window: OnProgress | None

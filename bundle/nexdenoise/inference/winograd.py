@@ -1,7 +1,8 @@
-"""3³ convolutions on a CPU with an eleventh of the multiplications (Lavin and Gray, 2016), and the same result.
+"""3³ convolutions on a CPU with fewer multiplications (Lavin and Gray, 2016), and the same result.
 
-A convolution is a product of polynomials. So tiles of 8³ voxels and the kernels are evaluated at 8 points along each
-axis, where only their channels are left to mix, and 6³ outputs are interpolated from the products.
+A convolution is a product of polynomials. So tiles of voxels and the kernels are evaluated at a few points, where only
+their channels are left to mix, and the outputs are interpolated from the products. In float32, tiles of 8³ give 6³
+outputs for an eleventh of the multiplications. In bfloat16, four planes give two for two thirds of them.
 """
 
 import math
@@ -15,7 +16,7 @@ _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity; these round least, about
 _TILE, _STRIDE = 8, 6
 _FEWEST_TILES = 64  # to repay the transform of the kernels; a slab should have as many
 _THICKEST_SLAB = 4  # tiles
-_BREAK_EVEN = 12  # channels
+_BREAK_EVEN, _BREAK_EVEN_OF_PAIRS = 12, 64  # channels
 
 
 def is_faster(batch: Tensor, weight: Tensor) -> bool:
@@ -52,6 +53,31 @@ def convolve(batch: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
             if bias is not None:
                 target += bias
     return result.permute(0, 4, 1, 2, 3)
+
+
+def pair_kernels(weight: Tensor) -> list[Tensor]:
+    """The four 2D kernels for `convolve_pairs`, in autocast's precision. Empty if a direct convolution is faster."""
+    if min(weight.shape[:2]) < _BREAK_EVEN_OF_PAIRS:
+        return []
+    first, second, third = weight.unbind(2)
+    kernels = (first, (first + second + third) / 2, (first - second + third) / 2, third)
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else weight.dtype
+    return [kernel.to(dtype, memory_format=torch.channels_last) for kernel in kernels]
+
+
+def convolve_pairs(planes: list[Tensor], kernels: list[Tensor], bias: Tensor | None) -> Tensor:
+    """`conv3d(stack(planes, 2), weight, bias, padding=(0, 1, 1))` for an even number of (batch, channel, y, z)."""
+    batch, _, y, z = planes[0].shape
+    result = planes[0].new_empty(batch, len(planes) - 2, y, z, len(kernels[0])).movedim(4, 1)
+    for start in range(0, len(planes) - 2, 2):
+        before, even, odd, after = planes[start : start + 4]
+        shared = functional.conv2d(even + odd, kernels[1], bias, padding=1)
+        opposed = functional.conv2d(odd - even, kernels[2], padding=1)
+        first = functional.conv2d(before - odd, kernels[0], padding=1).add_(opposed)
+        second = functional.conv2d(after - even, kernels[3], padding=1).sub_(opposed)
+        torch.add(first, shared, out=result[:, :, start])
+        torch.add(second, shared, out=result[:, :, start + 1])
+    return result
 
 
 def _powers(count: int) -> Tensor:

@@ -20,19 +20,10 @@ def _bin_kernels() -> Tensor:
     return torch.stack([near, near * offset.repeat(1, 2)])
 
 
-def _add_neighbours(cells: Tensor) -> Tensor:
-    padded = functional.pad(cells, (0, 0, 1, 1, 1, 1, 1, 1))
-    padded = torch.add(padded[:, 1:-1], padded[:, :-2] + padded[:, 2:], alpha=0.5)
-    padded = torch.add(padded[:, :, 1:-1], padded[:, :, :-2] + padded[:, :, 2:], alpha=0.5)
-    return torch.add(padded[:, :, :, 1:-1], padded[:, :, :, :-2] + padded[:, :, :, 2:], alpha=0.5)
-
-
-def _histograms(values: Tensor, below: Tensor, above: Tensor, share: Tensor) -> Tensor:
-    """The sums of `values` by brightness, over each cell and its neighbours."""
-    upper = values * share
-    return _add_neighbours(
-        torch.zeros_like(values).scatter_add_(4, below, values - upper).scatter_add_(4, above, upper)
-    )
+def _neighbour_kernel() -> Tensor:
+    """For each bin, a convolution that adds a cell's neighbours to it, at half the weight for each step."""
+    line = torch.tensor([0.5, 1, 0.5])
+    return torch.einsum("x,y,z->xyz", line, line, line).repeat(_BINS, 1, 1, 1, 1)
 
 
 def _look_up(tables: Tensor, below: Tensor, above: Tensor, share: Tensor) -> Tensor:
@@ -52,7 +43,9 @@ class SimilarVoxels(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.kernels: Tensor
+        self.neighbours: Tensor
         self.register_buffer("kernels", _bin_kernels(), persistent=False)
+        self.register_buffer("neighbours", _neighbour_kernel(), persistent=False)
         self.read_features = nn.Conv3d(width, 32, 1)
         self.read_pooled = nn.Conv3d(3 * len(_TOLERANCES) * 8, 32, 1, bias=False)
         self.gates = nn.Conv3d(32, 2 * len(_TOLERANCES) * 8, 1)
@@ -73,10 +66,17 @@ class SimilarVoxels(nn.Module):
         below = position.floor().long() & (self.bins - 1)  # a valid bin even for a NaN, which then shows in the result
         above, share = (below + 1) & (self.bins - 1), position - position.floor()
         del position
-        total = _look_up(_histograms(measured * removed, below, above, share) @ self.kernels[0], below, above, share)
-        counts = _histograms(measured, below, above, share)
+        total = self._histograms(measured * removed, below, above, share)
+        total = _look_up(total @ self.kernels[0], below, above, share)
+        counts = self._histograms(measured, below, above, share)
         count, offset = [_look_up(counts @ kernel, below, above, share) for kernel in self.kernels.unbind(0)]
         del counts, below, above, share
         total.sub_(removed.unsqueeze(4).to(total.dtype))  # a voxel's own noise says nothing new
         count.add_(1)
         return [(total / count).mul_(4), (offset / count).mul_(4), count.log().div_(2).sub_(1.5)]
+
+    def _histograms(self, values: Tensor, below: Tensor, above: Tensor, share: Tensor) -> Tensor:
+        """The sums of `values` by brightness, over each cell and its neighbours."""
+        upper, ones = values * share, (1, 1, 1)
+        own = torch.zeros_like(values).scatter_add_(4, below, values - upper).scatter_add_(4, above, upper)
+        return torch.conv3d(own.movedim(4, 1), self.neighbours, None, ones, ones, ones, self.bins).movedim(1, 4)

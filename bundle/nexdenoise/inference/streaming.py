@@ -1,0 +1,99 @@
+"""Pass a volume through a convolutional network in thin slabs along x, with no overlap and no seams.
+
+Only a padded convolution needs voxels beyond its own slab: the nearest plane of each neighbour. So it runs one slab
+behind its input, and each result is kept only until its last use. Memory then grows with the size of a plane, and not
+with that of the volume.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from nexdenoise.inference import winograd
+
+
+def stream(network: Callable[[Any], Any], slabs: Sequence[Tensor]) -> Iterator[Tensor]:
+    """The slabs of `network(torch.cat(slabs, 2))`, in order.
+
+    Args:
+        network: may mix voxels along x only by `nn.Conv3d` with a padding of 1, or within blocks that no slab cuts.
+        slabs: each (batch, channel, x, y, z).
+    """
+    operations, output = _record(network)
+    source, *others = operations.values()
+    for turn in range(len(slabs) + output.delay):
+        if turn < len(slabs):
+            source.results[turn] = slabs[turn]
+        for operation in others:
+            if 0 <= (index := turn - operation.delay) < len(slabs):
+                operation.run(index, operations)
+        if turn >= output.delay:
+            yield output.results.pop(turn - output.delay)
+
+
+class _Convolution:
+    """A 3³ convolution of slab after slab. The arguments are those of `conv3d`, after its input."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, *settings: Any) -> None:
+        self.weight, self.bias, self.groups = weight, bias, settings[-1]
+        self.pair_kernels = winograd.pair_kernels(weight)
+        self.plane_before: Tensor | None = None
+
+    def __call__(self, slab: Tensor, following: Tensor | None) -> Tensor:
+        last = slab[:, :, -1:]
+        before = torch.zeros_like(last) if self.plane_before is None else self.plane_before
+        after = torch.zeros_like(last) if following is None else following[:, :, :1]
+        self.plane_before = last.clone()
+        if self.pair_kernels and slab.shape[2] % 2 == 0:
+            planes = [before[:, :, 0], *slab.unbind(2), after[:, :, 0]]
+            return winograd.convolve_pairs(planes, self.pair_kernels, self.bias)
+        return torch.conv3d(torch.cat([before, slab, after], 2), self.weight, self.bias, 1, (0, 1, 1), 1, self.groups)
+
+
+@dataclass(eq=False)
+class _Operation:
+    node: Any  # an fx.Node
+    delay: int  # the slabs by which it runs behind the network's input
+    convolution: _Convolution | None
+    results: dict[int, Any] = field(default_factory=dict)  # by slab
+    last_user_of: list["_Operation"] = field(default_factory=list)
+
+    def run(self, index: int, operations: dict[fx.Node, "_Operation"]) -> None:
+        node = self.node
+        arguments, keywords = fx.map_arg((node.args, node.kwargs), lambda one: operations[one].results[index])
+        if self.convolution:
+            self.results[index] = self.convolution(arguments[0], operations[node.args[0]].results.get(index + 1))
+        elif node.op == "call_method":
+            self.results[index] = getattr(arguments[0], node.target)(*arguments[1:], **keywords)
+        else:
+            self.results[index] = node.target(*arguments, **keywords)
+        for used in self.last_user_of:
+            del used.results[index]
+
+
+class _Recorder(fx.proxy.GraphAppendingTracer):
+    """Keeps weights as they are. `fx.symbolic_trace` would patch all modules, also those that other threads run."""
+
+    def create_arg(self, value: Any) -> Any:
+        return value if isinstance(value, Tensor) else super().create_arg(value)
+
+
+def _record(network: Callable[[Any], Any]) -> tuple[dict[fx.Node, _Operation], _Operation]:
+    """The operations of a forward pass, from its input on, and the one that gives its output."""
+    graph = fx.Graph()
+    output = network(fx.Proxy(graph.placeholder("image"), _Recorder(graph))).node
+    operations: dict[fx.Node, _Operation] = {}
+    for node in graph.nodes:
+        is_padded = node.target is torch.conv3d and node.args[4:5] == ((1, 1, 1),)
+        delay = max((operations[one].delay for one in node.all_input_nodes), default=0) + is_padded
+        operations[node] = _Operation(node, delay, _Convolution(*node.args[1:]) if is_padded else None)
+    last_users: dict[fx.Node, _Operation] = {}
+    for operation in sorted(operations.values(), key=lambda operation: operation.delay):  # as they meet each slab
+        last_users |= dict.fromkeys((operation.node, *operation.node.all_input_nodes), operation)
+    del last_users[output]
+    for node, user in last_users.items():
+        user.last_user_of.append(operations[node])
+    return operations, operations[output]
