@@ -164,7 +164,13 @@ def _averaging_matrix(old: int, new: int) -> Tensor | None:
 
 def spread_out(cells: Tensor, shape: Sequence[int]) -> Tensor:
     """A coarse (x, y, z) map on a finer grid of `shape`, by trilinear interpolation."""
-    return functional.interpolate(cells[None, None], tuple(shape), mode="trilinear")[0, 0]
+    spread = apply_separable(cells, list(map(_interpolating_matrix, cells.shape, shape)))
+    return spread.clone() if spread is cells else spread
+
+
+@lru_cache(maxsize=256)
+def _interpolating_matrix(old: int, new: int) -> Tensor | None:
+    return None if old == new else functional.interpolate(torch.eye(old)[None], new, mode="linear")[0].T.contiguous()
 
 
 def halve(volume: Tensor) -> Tensor:

@@ -51,8 +51,9 @@ def median_in_tissue(values: Tensor, image: Tensor, inside: Tensor | None = None
     values, signal = sample(values).cpu(), sample(image).cpu()
     measured = signal != 0 if inside is None else sample(inside).cpu()
     # The air of a signed image need not be 0, but it is often the darkest part.
-    signal = signal.abs() if signal.is_complex() else (signal - signal.quantile(0.01).clamp_max(0)).clamp_min(0)
-    in_tissue = values[measured & tissue_of(signal[None, None])[0, 0]]
+    if not signal.is_complex():
+        signal = (signal - min(0, float(np.quantile(signal.numpy(), 0.01)))).clamp_min(0)
+    in_tissue = values[measured & tissue_of(signal.abs()[None, None])[0, 0]]
     return float((in_tissue if len(in_tissue) else values).median())
 
 

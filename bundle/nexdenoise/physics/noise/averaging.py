@@ -35,7 +35,7 @@ ALL_VALID = Validity()
 
 def mean_of_valid(repeats: Tensor, valid: Tensor) -> Tensor:
     """For each voxel, the mean of the repeats that are `valid` there, or 0 if none is."""
-    return functools.reduce(torch.add, repeats * valid) / valid.sum(0, dtype=torch.uint8).clamp_min(1)
+    return functools.reduce(torch.add, repeats * valid) * (1 / valid.sum(0, dtype=torch.uint8).clamp_min(1))
 
 
 def repeat_weights(repeats: Tensor, valid: Tensor | None = None) -> Tensor:

@@ -56,12 +56,14 @@ def _noise_of_tissue(image: Tensor) -> Tensor:
     The air of a magnitude is left out, since taking the magnitude spreads its noise beyond the band.
     """
     detail = image - blur(image, 2.5)
-    window = tissue_of(blur(modulus(image), 1.5)) | image.is_complex()
+    window = image != 0
+    if not image.is_complex():
+        window &= tissue_of(blur(image.abs(), 1.5))
     for axis, size in enumerate(image.shape):
         if size >= _SHORTEST_AXIS:  # a cropped image does not wrap around smoothly
             window.narrow(axis, 0, 3).fill_(False)
             window.narrow(axis, size - 3, 3).fill_(False)
-    window = blur((window & (image != 0)).float(), 2.0).pow_(4)
+    window = blur(window.float(), 2.0).pow_(4)
     return detail * window / blur(power(detail), 3.0).add_(TINY).sqrt_()
 
 

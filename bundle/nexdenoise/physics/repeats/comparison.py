@@ -69,14 +69,15 @@ class Comparison:
         counts half, since flow and pulsation cause that too.
         """
         maps = torch.stack([*self.coarse, self.floor_gap, self._noise(_COARSE)])
-        first, second, floor_gap, variance = maps[:, self.tissue]
-        if not len(first):
+        maps = maps[:, self.tissue]
+        if not (voxels := maps.shape[1]):
             return 0.0
+        first, second, floor_gap, variance = sample(maps[:, None, None], 50_000)
         gap, level = first.square() - second.square() - floor_gap, (first + second) / 2 + TINY
         change = gap.sign() * (gap.abs() - floor_gap.abs()).clamp_min(0) / (2 * level.square())
         noise = (variance.sqrt() / level).median()
         # A small piece of tissue has too few independent values for the medians to average their noise away.
-        noise *= MEDIAN_OF_NORMAL + 3 / math.sqrt(1 + len(first) * self._variance_factor(_COARSE, [1, 1, 1]))
+        noise *= MEDIAN_OF_NORMAL + 3 / math.sqrt(1 + voxels * self._variance_factor(_COARSE, [1, 1, 1]))
         common = torch.stack([part.median() for part in change[level.argsort()].chunk(4)]).square().mean()
         excess = (common - noise.square()).maximum((change.abs().median().square() - noise.square()) / 4)
         return float(excess.clamp_min(0).sqrt())
