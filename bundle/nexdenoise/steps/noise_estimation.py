@@ -53,14 +53,16 @@ class EstimateNoise(Transform):
         average = exported.average()
         if average.is_complex() and not self.complex_output and repeats.zero_filled is None:
             average = voxelwise(modulus, average)
-        facts = (
-            repeats.changes,
-            repeats.is_time_series,
-            repeats.is_magnitude,
-            repeats.counts,
-            repeats.known_noise.source,
+        context = Context(
+            frame=exported.frame,
+            changes=repeats.changes,
+            is_time_series=repeats.is_time_series,
+            is_magnitude=repeats.is_magnitude,
+            counts=repeats.counts,
+            source=repeats.known_noise.source,
+            average=average,
+            measured=image,
         )
-        context = Context(exported.frame, *facts, average, image)
         return {**data, "image": [image], "context": context}
 
     def _one_image(self, repeats: Repeats) -> NoisyImage:
@@ -68,12 +70,10 @@ class EstimateNoise(Transform):
         image = self.network.combine(repeats.values, inside, repeats.frame.is_signed, repeats.validity)
         noise, coils, is_single = image.noise, known.coils or 1.0, len(repeats.values) == 1
         if not repeats.is_magnitude:
-            sigma = (
-                noise.sigma
-                if known.sigma is None
-                else _known_sigma(known, noise.sigma * sqrt_count, image.values, inside) / sqrt_count
-            )
-            return replace(image, noise=replace(noise, sigma=sigma))
+            if known.sigma is None:
+                return image
+            sigma = _known_sigma(known, noise.sigma * sqrt_count, image.values, inside)
+            return replace(image, noise=replace(noise, sigma=sigma / sqrt_count))
         estimate = noise.sigma
         if coils > 1 or not is_single:
             scatter = self.network.gaussian_sigma(image.values, inside) if is_single else noise.sigma * sqrt_count
@@ -99,20 +99,18 @@ class EstimateNoise(Transform):
             equal_noise, inside, partial(self.network.gaussian_sigma, inside=inside)
         )
         noise = NoiseModel(scatter, noise_sample, is_gaussian=True, coils=0, factors=factors)
-        if series.frame.is_signed:
-            return NoisyImage(
-                series.values, replace(noise, sigma=_known_sigma(known, scatter, volumes[0], inside)), inside
-            )
-        estimate = sigma_of_scatter(scatter, equal_noise, known.coils or 1, inside, shares)
-        if not series.is_magnitude:
+        estimate = scatter
+        if not series.frame.is_signed:
+            estimate = sigma_of_scatter(scatter, equal_noise, known.coils or 1, inside, shares)
+        if series.is_magnitude:
+            sigma, coils = _sigma_and_coils(known, estimate, (equal_noise / counts.sqrt()).mean(0), inside)
+            return NoisyImage(volumes, replace(noise, sigma=sigma, coils=coils, magnitudes=counts), inside)
+        if series.values.is_complex():
             some = series.values[:_MOST_PHASE_CORRECTED] / factors[:_MOST_PHASE_CORRECTED]
             quadrature = sigma_across_phase(some * torch.stack(list(map(smooth_phase, some))).conj(), inside)
             estimate = quadrature.minimum((1 + _SIGMA_ERROR) * estimate)  # phase that cannot be followed raises it
-            return NoisyImage(
-                series.values, replace(noise, sigma=_known_sigma(known, estimate, volumes[0], inside)), inside
-            )
-        sigma, coils = _sigma_and_coils(known, estimate, (equal_noise / counts.sqrt()).mean(0), inside)
-        return NoisyImage(volumes, replace(noise, sigma=sigma, coils=coils, magnitudes=counts), inside)
+        sigma = _known_sigma(known, estimate, volumes[0], inside)
+        return NoisyImage(series.values, replace(noise, sigma=sigma), inside)
 
     def _noise_factors(self, volumes: Tensor, series: Repeats) -> Tensor:
         """Each volume's σ over that of one typical repeat. Scanners average some contrasts more often than others."""
