@@ -7,21 +7,17 @@ import logging
 from collections.abc import Callable
 from contextlib import chdir
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from logging.handlers import QueueHandler
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from nexdenoise.batch.in_process import Outcome, denoise_in_process, type_and_place
 from nexdenoise.batch.one_scan import FinishedScan
 from nexdenoise.batch.run import Run
 from nexdenoise.errors import Refusal
 from nexdenoise.io import FoundScan
-from nexdenoise.options import Options
-
-if TYPE_CHECKING:
-    from nexdenoise.inference import Pipeline
 
 
 class UnfitWorker(Refusal):
@@ -68,7 +64,7 @@ def work(
     try:
         send(0.0)
         with chdir(assignment.folder):
-            run, scans = _find_scans(assignment, resources)
+            run, scans = _prepare(assignment, resources)
             if key in scans:
                 denoise_in_process(run, [scans[key]], lambda _, fraction: send(float(fraction)), finish)
             else:
@@ -82,16 +78,13 @@ def work(
 
 
 @lru_cache(maxsize=2)  # runs may share a cluster
-def _find_scans(assignment: Assignment, resources: Resources) -> tuple[Run, dict[tuple[object, ...], FoundScan]]:
-    run = replace(assignment.run, load=partial(_load, assignment, resources))
-    return run, {scan_key(scan): scan for scan in run.survey.scans}
-
-
-def _load(assignment: Assignment, resources: Resources, options: Options) -> "Pipeline":
-    pipeline = assignment.run.load(replace(options, device=resources.device))
+def _prepare(assignment: Assignment, resources: Resources) -> tuple[Run, dict[tuple[object, ...], FoundScan]]:
+    """The run with this worker's pipeline, and its scans by their keys."""
+    pipeline = assignment.run.load(replace(assignment.run.options, device=resources.device))
     if pipeline.provenance != assignment.provenance:
         raise Refusal("a worker has other weights than this machine. Install one build everywhere, or share --model.")
     import torch  # after `load`, which may prepare its import
 
     torch.set_num_threads(resources.threads)
-    return pipeline
+    run = replace(assignment.run, load=lambda _: pipeline)
+    return run, {scan_key(scan): scan for scan in run.survey.scans}
