@@ -35,7 +35,7 @@ def same_weights(first, second):
 
 
 @pytest.mark.parametrize(("part", "count"), [(np.asarray, 2), (np.abs, 3)])
-def test_poor_weights_improve_against_a_truth_that_they_never_saw(tmp_path, ticking, part, count):
+def test_poor_weights_improve_against_a_truth_that_they_never_saw(tmp_path, ticking, capsys, part, count):
     clean = knee(SHAPE) + 0.4
     scans = part(clean[..., None] + 0.1 * np.random.default_rng(0).standard_normal((2, *SHAPE, count, 2)) @ [1, 1j])
     nib.save(
@@ -46,19 +46,18 @@ def test_poor_weights_improve_against_a_truth_that_they_never_saw(tmp_path, tick
     network = NoiseUNet(8, 8, 1)
     network.final_shrinkage.bias.data.fill_(-1)  # lets most of the noise through
     save_weights(network, start)
-    outcome = finetune(scans_to_learn_from([tmp_path / "a.nii"], output, 5), output, 5, 0, str(start), "cpu")
-    assert outcome.improved
-    assert "Kept the new weights" in str(outcome)
+    finetune(scans_to_learn_from([tmp_path / "a.nii"], output, 5), output, 5, 0, str(start), "cpu")
+    claimed = float(re.search(r"Kept the new weights: (\S+) dB", capsys.readouterr().out)[1])
     true = gain_db(denoise(scans[1], model=start), denoise(scans[1], model=output), clean)
     assert true > 0.5
-    assert outcome.decibels == pytest.approx(true, abs=1)
+    assert claimed == pytest.approx(true, abs=1)
 
 
-def test_the_starting_weights_are_kept_if_training_harms_them(tmp_path, ticking):
+def test_the_starting_weights_are_kept_if_training_harms_them(tmp_path, ticking, capsys):
     data = write_subjects(tmp_path / "data", 1, 2, (64, 48, 24))
     flow = workflow("finetune", dataset_dir=data, output_dir=str(tmp_path), minutes=0.3, started=0, learning_rate=1.0)
     flow.run()
-    assert "Kept the starting weights" in str(flow.parser.get_parsed_content("judge").outcome)
+    assert "Kept the starting weights" in capsys.readouterr().out
     assert same_weights(tmp_path / "model.pt", find_weights(None))
     assert not torch.equal(
         flow.parser.get_parsed_content("network_def").head.weight, load_network(find_weights(None)).head.weight

@@ -4,10 +4,9 @@ import copy
 import math
 import sys
 import time
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import torch
 from ignite.engine import Engine, Events
 from torch import Tensor
 from tqdm import tqdm
@@ -21,18 +20,6 @@ _LEAST_GAIN = 0.02  # of the mean squared error: smaller gains are within the es
 _CHECKS = (0.25, 0.5, 1.0)  # shares of the time; a small scan is overfitted before the end
 
 
-@dataclass
-class Outcome:
-    improved: bool
-    decibels: float  # the best gain on held-out tissue, by SURE; not a number if it could not be told
-    steps: int
-
-    def __str__(self) -> str:
-        if self.improved:
-            return f"Kept the new weights: {self.decibels:+.2f} dB on held-out tissue, after {self.steps} steps."
-        return f"Kept the starting weights: {self.steps} steps did not clearly beat them on held-out tissue."
-
-
 class Judge:
     """A trainer's handler. It lowers the learning rate to zero as the time runs out, and then ends the run.
 
@@ -40,21 +27,10 @@ class Judge:
     `minutes` count from `started`, a value of `time.monotonic()`.
     """
 
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        scans: SplitScans,
-        optimizer: torch.optim.Optimizer,
-        output: str | Path,
-        minutes: float,
-        started: float,
-    ) -> None:
-        self.pipeline, self.held_out, self.optimizer, self.output = pipeline, scans.held_out, optimizer, Path(output)
-        self.deadline = started + 60 * minutes
-        self.rate = optimizer.param_groups[0]["lr"]
-        self.best = copy.deepcopy(pipeline.network)
-        self.outcome = Outcome(False, math.nan, 0)
-        self.checks = list(_CHECKS)
+    def __init__(self, pipeline: Pipeline, scans: SplitScans, output: Path, minutes: float, started: float) -> None:
+        self.pipeline, self.held_out, self.output = pipeline, scans.held_out, Path(output)
+        self.deadline, self.checks = started + 60 * minutes, list(_CHECKS)
+        self.best, self.best_decibels, self.best_step = copy.deepcopy(pipeline.network), 0.0, 0
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._start)
@@ -62,7 +38,7 @@ class Judge:
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._check)
         engine.add_event_handler(Events.COMPLETED, self._finish)
 
-    def _start(self, engine: Engine) -> None:
+    def _start(self) -> None:
         # disable=None draws the bar on a terminal only.
         self.bar = tqdm(desc="Fine-tuning", total=1, disable=None, leave=False, bar_format="{l_bar}{bar}| {elapsed}")
         before = time.monotonic()
@@ -73,9 +49,10 @@ class Judge:
     def _share_spent(self) -> float:
         return (time.monotonic() - self.first_step) / max(self.last_step - self.first_step, 1e-9)
 
-    def _set_rate(self, engine: Engine) -> None:
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.rate * max(0.0, min(engine.state.iteration / 10, 1 - self._share_spent()))
+    def _set_rate(self, engine: Any) -> None:
+        factor = max(0.0, min(engine.state.iteration / 10, 1 - self._share_spent()))
+        for group in engine.optimizer.param_groups:
+            group["lr"] = factor * engine.optimizer.defaults["lr"]
 
     def _check(self, engine: Engine) -> None:
         spent = self._share_spent()
@@ -85,18 +62,22 @@ class Judge:
         self.checks = [share for share in self.checks if share > spent]
         decibels, clear = compare(self.baseline, self._errors())
         self.bar.write(f"{min(spent, 1):.0%} of the time: {decibels:+.2f} dB on held-out tissue.", sys.stderr)
-        if clear and not (self.outcome.improved and decibels <= self.outcome.decibels):
+        if clear and decibels > self.best_decibels:
             self.best = copy.deepcopy(self.pipeline.network)
-            self.outcome = Outcome(True, decibels, engine.state.iteration)
+            self.best_decibels, self.best_step = decibels, engine.state.iteration
         if not self.checks:
             engine.terminate()
 
     def _finish(self, engine: Engine) -> None:
-        if not self.outcome.improved:
-            self.outcome.steps = engine.state.iteration
         save_weights(self.best, self.output)
         self.bar.close()
-        print(f"{self.outcome}\nWrote {self.output}")
+        if self.best_step:
+            gain = f"{self.best_decibels:+.2f} dB on held-out tissue"
+            print(f"Kept the new weights: {gain}, after {self.best_step} steps.")
+        else:
+            steps = engine.state.iteration
+            print(f"Kept the starting weights: {steps} steps did not clearly beat them on held-out tissue.")
+        print(f"Wrote {self.output}")
 
     def _errors(self) -> list[Tensor]:
         return [

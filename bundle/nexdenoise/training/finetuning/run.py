@@ -9,7 +9,6 @@ from nexdenoise.inference.devices import choose_device
 from nexdenoise.io import FoundScan
 from nexdenoise.networks import NoiseUNet
 from nexdenoise.networks.weights import find_weights
-from nexdenoise.training.finetuning.judge import Outcome
 
 
 def adaptable_network(pipeline: Pipeline) -> NoiseUNet:
@@ -20,7 +19,7 @@ def adaptable_network(pipeline: Pipeline) -> NoiseUNet:
 
 def finetune(
     scans: list[FoundScan], output: Path, minutes: float, started: float, model: str | None, device: str | None
-) -> Outcome:
+) -> None:
     """Adapt `model` to `scans`, and write it to `output`. The `minutes` count from `started`, a `time.monotonic()`."""
     parser = read_config(
         "finetune",
@@ -32,4 +31,3 @@ def finetune(
         device=choose_device(device),
     )
     build(parser, "finetuning")
-    return build(parser, "judge").outcome
