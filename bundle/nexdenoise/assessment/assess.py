@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nexdenoise.assessment.gain import ONE_REPEAT, SEVERAL_IMAGES, Gain, estimate_gain
+from nexdenoise.assessment.gain import Gain, estimate_gain
 from nexdenoise.assessment.risk import RiskProbe
 from nexdenoise.findings import NO_FINDINGS, Findings
 from nexdenoise.inference import Pipeline, Result
@@ -59,9 +59,12 @@ def _assess(
 
 def _why_no_gain(pipeline: Pipeline, scan: Scan | FoundScan) -> str:
     if not pipeline.is_one_image(scan):
-        return SEVERAL_IMAGES
+        return (
+            "The estimate needs repeats of one image. These volumes are different images, "
+            "so what differs between them is not noise alone."
+        )
     if (len(scan.repeats) if isinstance(scan, Scan) else scan.repeat_count) == 1:
-        return ONE_REPEAT
+        return "With one repeat, there is no second measurement to check the result against."
     return "At strength 0 the result is the average itself." if pipeline.options.strength == 0 else ""
 
 

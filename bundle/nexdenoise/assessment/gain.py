@@ -6,12 +6,6 @@ from dataclasses import dataclass
 from nexdenoise.assessment.risk import Risk, RiskProbe, mean_and_error
 from nexdenoise.physics.filters import sample
 
-ONE_REPEAT = "With one repeat, there is no second measurement to check the result against."
-SEVERAL_IMAGES = (
-    "The estimate needs repeats of one image. These volumes are different images, "
-    "so what differs between them is not noise alone."
-)
-
 _MOST_RELATIVE_ERROR = 0.1  # one standard error; two of them stay within 1 dB
 _AMPLE_TISSUE = 50_000  # voxels; with even noise, enough for a gain of about 7 dB
 _UNEVEN = 1.5  # the 99th percentile of σ in tissue over its median; even noise gives about 1.1

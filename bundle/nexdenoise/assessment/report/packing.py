@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from nexdenoise.assessment.report.scales import Scales
-
 _MOST_STEPS = 2**29  # so that the difference of two values fits in 32 bits
 
 
-def pack_block(before: np.ndarray, after: np.ndarray, noise: np.ndarray, scales: Scales) -> dict[str, Any]:
+def pack_block(before: np.ndarray, after: np.ndarray, noise: np.ndarray, steps: dict[str, float]) -> dict[str, Any]:
     """Round and compress three volumes of one shape. `before` is not stored: the page adds `removed` to `after`."""
     missing = ~(np.isfinite(before) & np.isfinite(after) & np.isfinite(noise))
     before, after, noise = (np.where(missing, 0, volume) for volume in (before, after, noise))
@@ -20,7 +18,7 @@ def pack_block(before: np.ndarray, after: np.ndarray, noise: np.ndarray, scales:
         volumes |= {"phaseBefore": np.angle(before), "phaseAfter": np.angle(after)}
         before, after = np.abs(before), np.abs(after)
     volumes |= {"after": after, "removed": before - after}
-    layers = {name: _pack(volume, scales.steps[name]) for name, volume in volumes.items()}
+    layers = {name: _pack(volume, steps[name]) for name, volume in volumes.items()}
     return {"missing": _deflated(missing.astype(np.uint8)), "layers": layers}
 
 

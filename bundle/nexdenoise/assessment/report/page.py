@@ -9,13 +9,11 @@ from importlib.resources import files
 from string import Template
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from nexdenoise.assessment.report import wording
 from nexdenoise.assessment.report.orientation import orientation_of
 from nexdenoise.assessment.report.packing import pack_block
-from nexdenoise.assessment.report.planes import Block, choose_blocks, describe_planes
-from nexdenoise.assessment.report.scales import Scales, measure_scales
+from nexdenoise.assessment.report.planes import choose_blocks, describe_planes
+from nexdenoise.assessment.report.scales import measure_scales
 from nexdenoise.assessment.report.stamp import make_stamp
 from nexdenoise.assessment.report.volumes import choose_volumes
 from nexdenoise.scan import Scan
@@ -39,17 +37,17 @@ def render_report(scan: Scan, assessment: "Assessment", provenance: Mapping[str,
         array if is_series else array[None] for array in (assessment.average, assessment.image, assessment.noise_map)
     ]
     choice = choose_volumes(*stacks)
-    volumes = [[orientation.apply(stack[index]) for stack in stacks] for index in choice.indices]
-    scales = [measure_scales(*volume) for volume in volumes]
-    shape, spacing = volumes[0][0].shape, tuple(scan.spacing[axis] for axis in orientation.axes)
-    blocks = choose_blocks(shape, len(volumes))
-    labels = [wording.volume_label(scan, index, choice) for index in choice.indices]
-    data = {
-        "planes": describe_planes(blocks, shape, spacing, orientation),
-        "volumes": [_describe_volume(*parts, blocks) for parts in zip(volumes, scales, labels, strict=True)],
-    }
+    shape, spacing = orientation.apply(stacks[0][0]).shape, tuple(scan.spacing[axis] for axis in orientation.axes)
+    blocks, volumes = choose_blocks(shape, len(choice.indices)), []
+    for index in choice.indices:
+        arrays = [orientation.apply(stack[index]) for stack in stacks]
+        scales = measure_scales(*arrays)
+        packed = [pack_block(*map(block.cut, arrays), scales["steps"]) for block in blocks]
+        volumes.append({"label": wording.volume_label(scan, index, choice), **scales, "blocks": packed})
+    data = {"planes": describe_planes(blocks, shape, spacing, orientation), "volumes": volumes}
+    is_signed = any(volume["black"] < 0 for volume in volumes)
     style, script = _asset("style.css"), "\n".join(_asset(f"viewer/{name}.js") for name in _SCRIPTS)
-    texts = wording.texts(scan, assessment, provenance["options"]["strength"], any(scale.black < 0 for scale in scales))
+    texts = wording.texts(scan, assessment, provenance["options"]["strength"], is_signed)
     page = Template(_asset("template.html")).substitute(
         {name: escape(text) for name, text in texts.items()},
         stamp=make_stamp(provenance),
@@ -65,19 +63,6 @@ def render_report(scan: Scan, assessment: "Assessment", provenance: Mapping[str,
         data=json.dumps(data, allow_nan=False).replace("<", r"\u003c"),
     )
     return page.encode()
-
-
-def _describe_volume(arrays: list[np.ndarray], scales: Scales, label: str, blocks: list[Block]) -> dict[str, Any]:
-    before, after, noise = arrays
-    return {
-        "label": label,
-        "black": scales.black,
-        "white": scales.white,
-        "mostRemoved": scales.most_removed,
-        "mostSigma": scales.most_sigma,
-        "steps": scales.steps,
-        "blocks": [pack_block(block.cut(before), block.cut(after), block.cut(noise), scales) for block in blocks],
-    }
 
 
 def _asset(name: str) -> str:

@@ -1,7 +1,7 @@
 """The display ranges of a volume, and the precision to which the page stores it."""
 
 import math
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,34 +9,13 @@ _MOST_SAMPLES = 1_000_000
 _PHASE_STEP = 0.02  # rad
 
 
-@dataclass(frozen=True)
-class Scales:
-    """In the image's units. They come from percentiles, so that a few extreme voxels do not distort them."""
+def measure_scales(before: np.ndarray, after: np.ndarray, noise: np.ndarray) -> dict[str, Any]:
+    """The scales of three (x, y, z) volumes, in their units and by the viewer's names. Complex ones count by magnitude.
 
-    black: float  # the ends of the window; below 0 for a signed image
-    white: float
-    sigma: float  # the median of the noise map
-    most_sigma: float  # the 99.5th percentile, like `most_removed`
-    most_removed: float
-    texture: float  # the mean difference between neighbours in the result
-
-    @property
-    def steps(self) -> dict[str, float]:
-        """The quantisation step of each layer: round numbers, so that the values in the readout add up."""
-        finest = min(self.sigma / 8, (self.white - self.black) / 1024)
-        largest = max(abs(self.black), abs(self.white))
-        return {
-            # Steps much finer than the texture would cost more bits than the page's size allows.
-            "after": _round_number(max(finest, self.texture / 128, largest / 65536)),
-            "removed": _round_number(self.most_removed / 40),
-            "noise": _round_number(self.most_sigma / 128),
-            "phaseBefore": _PHASE_STEP,
-            "phaseAfter": _PHASE_STEP,
-        }
-
-
-def measure_scales(before: np.ndarray, after: np.ndarray, noise: np.ndarray) -> Scales:
-    """The scales of three (x, y, z) volumes. Complex ones count by their magnitude."""
+    `black` and `white` end the window, and `mostRemoved` and `mostSigma` the colour scales. They are percentiles, so
+    that a few extreme voxels do not distort them. `steps` has the quantisation step of each layer: round numbers, so
+    that the values in the readout add up.
+    """
     places = np.arange(before.size) if before.size <= _MOST_SAMPLES else _random_places(before.size)
     x, y, z = np.unravel_index(places, before.shape)
     samples = np.stack([before[x, y, z], after[x, y, z], noise[x, y, z], after[np.maximum(x - 1, 0), y, z]])
@@ -45,8 +24,17 @@ def measure_scales(before: np.ndarray, after: np.ndarray, noise: np.ndarray) -> 
     black, white = _window(before)
     most_sigma = _percentile(noise, 99.5) or white - black
     most_removed = _percentile(np.abs(before - after), 99.5) or most_sigma
+    # Steps much finer than the difference between neighbours would cost more bits than the page's size allows.
     texture = float(np.abs(after - neighbours).clip(max=white - black).sum()) / len(places)
-    return Scales(black, white, _percentile(noise, 50), most_sigma, most_removed, texture)
+    finest = min(_percentile(noise, 50) / 8, (white - black) / 1024)
+    steps = {
+        "after": _round_number(max(finest, texture / 128, max(abs(black), abs(white)) / 65536)),
+        "removed": _round_number(most_removed / 40),
+        "noise": _round_number(most_sigma / 128),
+        "phaseBefore": _PHASE_STEP,
+        "phaseAfter": _PHASE_STEP,
+    }
+    return {"black": black, "white": white, "mostRemoved": most_removed, "mostSigma": most_sigma, "steps": steps}
 
 
 def _window(values: np.ndarray) -> tuple[float, float]:
