@@ -84,7 +84,7 @@ def test_a_signed_pair_asks_to_remove_unit_noise_and_no_floor(coils_share, singl
     network = NoiseUNet(4, 4, 1)
     for _ in range(6):
         scan = acquire({"label": knee_phantom(SHAPE)[None]})
-        correction, weight = NoiseUnitPaird(network)(scan)["label"]
+        correction, weight = NoiseUnitPaird(network=network)(scan)["label"]
         noise = (correction * weight)[weight > 0]
         assert float(noise.mean()) == pytest.approx(0, abs=0.04)
         assert float(noise.std()) == pytest.approx(1, rel=0.03 if single_share or coils_share else 0.25)
@@ -103,7 +103,7 @@ def test_a_signed_pair_asks_to_remove_unit_noise_and_no_floor(coils_share, singl
 )
 def test_the_estimators_label_is_the_standard_deviation_but_in_rayleigh_air(shares, raised, spread):
     scan = RandSingleImaged(window_share=0, signed_window_share=0, **shares)({"label": torch.zeros(1, *SHAPE)})
-    pair = NoiseLevelPaird(raised, raised, rounded_share=0)(scan)
+    pair = NoiseLevelPaird(raised_coils_share=raised, raised_magnitude_share=raised, rounded_share=0)(scan)
     image, (log_sigma, measured) = pair["image"][0], pair["label"]
     assert image.min() >= 0
     noise = (image.diff(dim=0) / log_sigma[1:].exp())[measured[1:] * measured[:-1] > 0] / 2**0.5

@@ -6,7 +6,9 @@ from nexdenoise.simulation.fields import seeded
 from nexdenoise.transforms import NoiseLevelPaird, NoiseUnitPaird, RandSingleImaged
 
 
-@pytest.mark.parametrize("make", [NoiseLevelPaird, lambda: NoiseUnitPaird(NoiseUNet(4, 4, 1))], ids=["level", "units"])
+@pytest.mark.parametrize(
+    "make", [NoiseLevelPaird, lambda: NoiseUnitPaird(network=NoiseUNet(4, 4, 1))], ids=["level", "units"]
+)
 def test_a_pair_follows_its_random_state_and_leaves_torchs_alone(make):
     with seeded(0):
         scan = RandSingleImaged(signed_share=1, coils_share=0)({"label": torch.rand(1, 8, 8, 8)})

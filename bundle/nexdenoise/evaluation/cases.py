@@ -26,18 +26,23 @@ from nexdenoise.physics.image_quality import ms_ssim, psnr, ssim
 from nexdenoise.scan import Scan
 from nexdenoise.simulation.fields import seeded
 from nexdenoise.training import ranks
-from nexdenoise.training.datasets import Item, prepare
+from nexdenoise.training.datasets import Item, Step, prepare
 
 _log = logging.getLogger(__name__)
 _EMPTY_SLICE = 0.05  # of the peak
 
 
+def make_case(scan: Item, transform: Step) -> Item:
+    """Run `transform` on a whole `scan`, as from `list_scans`, with its name as the seed."""
+    with seeded(zlib.crc32(scan["name"].encode())):
+        return prepare(scan, transform)
+
+
 class Cases(Dataset):
-    """Whole scans, each after `transform` with its name as the seed."""
+    """The case that `transform` makes of each scan in `data`."""
 
     def _transform(self, index: int) -> Item:
-        with seeded(zlib.crc32(self.data[index]["name"].encode())):
-            return prepare(self.data[index], self.transform)
+        return make_case(self.data[index], self.transform)
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -18,8 +18,7 @@ from nexdenoise.physics.noise.averaging import first_of_two
 from nexdenoise.physics.noise.model import NoiseModel, NoisyImage
 from nexdenoise.physics.noise.rician import rician_variance
 from nexdenoise.simulation.fields import Range, chance, log_uniform, smooth_field
-from nexdenoise.simulation.transform import RandomTransform
-from nexdenoise.steps.chain import Data
+from nexdenoise.simulation.transform import Data, RandomTransform
 
 _ADDED_OVER_OWN_NOISE = 3.5
 
@@ -34,7 +33,7 @@ class CleanTargetd(Transform):
 
 @dataclass(frozen=True)
 class RealRepeatsd(Transform):
-    """The first `repeats` go in, the mean of all is the `label`, and the rest are `left_out`."""
+    """The first `repeats` go in, and the mean of all `count` is the `label`. `left_out` is the mean of the rest."""
 
     repeats: int = 2
 
@@ -45,8 +44,8 @@ class RealRepeatsd(Transform):
                 f"real-repeats training needs more than {self.repeats} complex repeats, and this scan has "
                 f"{len(repeats)} {'complex' if repeats.is_complex() else 'magnitude'}. Use synthetic noise instead."
             )
-        image, left_out = repeats[: self.repeats], repeats[self.repeats :]
-        return {**data, "image": image, "label": repeats.mean(0, keepdim=True), "left_out": left_out}
+        label, left_out = repeats.mean(0, keepdim=True), repeats[self.repeats :].mean(0, keepdim=True)
+        return {**data, "image": repeats[: self.repeats], "label": label, "left_out": left_out, "count": len(repeats)}
 
 
 @dataclass(frozen=True)
@@ -61,40 +60,31 @@ class EncodePaird(Transform):
         return {**data, "image": channels, "label": split_complex(label)}
 
 
-@dataclass(eq=False)
-class _RandomPair(RandomTransform):
-    """Reads the entries that RandAcquisitiond writes, so it has no choice of keys."""
-
-    keys: str = field(default="image", init=False)
-    allow_missing_keys: bool = field(default=False, init=False)
-
-
-@dataclass(eq=False)
-class NoiseUnitPaird(_RandomPair):
-    """Encode a simulated scan as NoiseUNet does at inference.
+@dataclass(eq=False, kw_only=True)
+class NoiseUnitPaird(RandomTransform):
+    """Encode a scan from RandAcquisitiond as NoiseUNet does at inference.
 
     `image` becomes (5, x, y, z), and `label` (2, x, y, z): the true correction in σ, and its weight in the loss.
     It uses no weights, so any process can run it. A single image gets its true σ, with errors like an estimate's.
     """
 
+    takes_one_key = True
     network: NoiseUNet
     first_of_two_share: float = 0.06  # of pairs, as fine-tuning presents a scan
     estimated_sigma_share: float = 0.0  # of single images, whose σ then comes from `network`'s estimator
     log_sigma_error: Range = (0.01, 0.08)
     coil_sigma_blur: Range = (0.7, 4)  # voxels; no estimate follows the step from air to tissue exactly
 
-    def entries(self, data: Mapping[str, Any], key: Hashable) -> Data:
+    def entries(self, data: Mapping[Any, Any], key: Hashable) -> Data:
         sigma, combined = data["sigma"], self._combine(data)
         if data["is_signed"]:
             combined = _darkest_elsewhere(combined)
         channels, _ = self.network.encode(combined)
         noise, inside = combined.noise, combined.inside
-        correction = (
-            data["label"][0] - (combined.values if noise.is_gaussian else modulus(combined.values))
-        ) / noise.sigma
+        correction = (data[key][0] - (combined.values if noise.is_gaussian else modulus(combined.values))) / noise.sigma
         # The error counts in true σ, so that a poor estimate of the noise neither hides nor inflates it.
         weight = (noise.sigma * math.sqrt(len(noise.weights)) / sigma) * (1 if inside is None else inside)
-        return {"image": channels, "label": torch.stack([correction, weight])}
+        return {"image": channels, key: torch.stack([correction, weight])}
 
     def _combine(self, data: Mapping[str, Any]) -> NoisyImage:
         repeats, sigma, inside, is_signed = (data[key] for key in ("image", "sigma", "inside", "is_signed"))
@@ -125,30 +115,31 @@ def _darkest_elsewhere(combined: NoisyImage) -> NoisyImage:
     return replace(combined, values=mean, inside=inside)
 
 
-@dataclass(eq=False)
-class NoiseLevelPaird(_RandomPair):
+@dataclass(eq=False, kw_only=True)
+class NoiseLevelPaird(RandomTransform):
     """Make a pair for NoiseLevelNet: `image` becomes (1, x, y, z), and `label` its log σ and a mask of measured voxels.
 
     σ is that of one component for a Rician magnitude, and the local standard deviation for any other image. A "raised"
     image has a constant added, as signed images have at inference.
     """
 
+    takes_one_key = True
     raised_coils_share: float = 0.5
     raised_magnitude_share: float = 0.08
     rounded_share: float = 0.3  # to whole numbers, as scanners store them
     rounding_step: Range = (0.02, 0.7)  # in σ
 
-    def entries(self, data: Mapping[str, Any], key: Hashable) -> Data:
+    def entries(self, data: Mapping[Any, Any], key: Hashable) -> Data:
         image, sigma, inside = data["image"][0], data["sigma"], data["inside"]
         if data["is_signed"]:
             is_raised = not data["has_coils"] or chance(self.raised_coils_share)
         else:
             image, is_raised = modulus(image), chance(self.raised_magnitude_share)
-            sigma = sigma * rician_variance(data["label"][0] / sigma).sqrt() if is_raised else sigma
+            sigma = sigma * rician_variance(data[key][0] / sigma).sqrt() if is_raised else sigma
         measured = torch.ones_like(image) if inside is None else inside.float()
         if chance(self.rounded_share):
             step = sigma.mean() * log_uniform(*self.rounding_step)
             image = (image / step).round() * step
         if is_raised:
             image = raised_above_zero(image, inside) + _depth(sigma) * measured
-        return {"image": image[None], "label": torch.stack([sigma.log(), measured])}
+        return {"image": image[None], key: torch.stack([sigma.log(), measured])}

@@ -1,7 +1,7 @@
 """Prepare the whole volumes that training cuts its patches from."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ def crop_and_weigh(item: Item) -> Item:
     return {**item, **volume, "weight": weight, "own_noise": float(rough_sigma(magnitude))}
 
 
-def prepare_volumes(data: Sequence[Item], transform: Step, scratch_dir: str | Path, phantoms: int = 0) -> list[Item]:
+def prepare_volumes(data: Iterable[Item], transform: Step, scratch_dir: str | Path, phantoms: int = 0) -> list[Item]:
     """Transform each scan once, and map the results from `scratch_dir`, so that a data set may exceed the memory.
 
     `phantoms` adds that many noise-free volumes of random shapes.

@@ -9,8 +9,8 @@ import numpy as np
 _MOST_STEPS = 2**29  # so that the difference of two values fits in 32 bits
 
 
-def pack_block(before: np.ndarray, after: np.ndarray, noise: np.ndarray, steps: dict[str, float]) -> dict[str, Any]:
-    """Round and compress three volumes of one shape. `before` is not stored: the page adds `removed` to `after`."""
+def pack_block(steps: dict[str, float], before: np.ndarray, after: np.ndarray, noise: np.ndarray) -> dict[str, Any]:
+    """Round three volumes of one shape to `steps`, and compress them. The page gets `before` as `after` + `removed`."""
     missing = ~(np.isfinite(before) & np.isfinite(after) & np.isfinite(noise))
     before, after, noise = (np.where(missing, 0, volume) for volume in (before, after, noise))
     volumes = {"noise": noise}

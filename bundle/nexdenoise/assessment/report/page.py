@@ -42,7 +42,7 @@ def render_report(scan: Scan, assessment: "Assessment", provenance: Mapping[str,
     for index in choice.indices:
         arrays = [orientation.apply(stack[index]) for stack in stacks]
         scales = measure_scales(*arrays)
-        packed = [pack_block(*map(block.cut, arrays), scales["steps"]) for block in blocks]
+        packed = [pack_block(scales["steps"], *map(block.cut, arrays)) for block in blocks]
         volumes.append({"label": wording.volume_label(scan, index, choice), **scales, "blocks": packed})
     data = {"planes": describe_planes(blocks, shape, spacing, orientation), "volumes": volumes}
     is_signed = any(volume["black"] < 0 for volume in volumes)

@@ -1,8 +1,8 @@
 """The test scans of an arm, with what each is scored against."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
-from nexdenoise.evaluation.cases import Cases
+from nexdenoise.evaluation.cases import make_case
 from nexdenoise.evaluation.study.plan import Arm
 from nexdenoise.inference.configs import build, read_config
 from nexdenoise.physics.complex_parts import power
@@ -11,7 +11,7 @@ from nexdenoise.steps import Steps
 from nexdenoise.training.datasets import Item
 
 
-def load_cases(arm: Arm, scans: Sequence[Item]) -> list[Item]:
+def load_cases(arm: Arm, scans: Iterable[Item]) -> list[Item]:
     """The cases that configs/evaluate.json makes of `scans` for this kind of `arm`.
 
     In place of its label, each has (x, y, z) magnitudes as `references`, by name; figures show the first. Its
@@ -19,15 +19,15 @@ def load_cases(arm: Arm, scans: Sequence[Item]) -> list[Item]:
     """
     overlays, overrides = (["evaluate_real_repeats"], {"resample": Steps()}) if arm.on_repeats else ([], {})
     parser = read_config("evaluate", *overlays, crop_size=arm.crop_size, **overrides)
-    cases = []
-    for case in Cases(scans, build(parser, "validate#dataset#transform")):
+    transform, cases = build(parser, "validate#dataset#transform"), []
+    for scan in scans:
+        case = make_case(scan, transform)
         repeats, label = case["image"].clone(), case.pop("label")[0].abs()  # a view would keep all the repeats
         if arm.on_repeats:
-            count = len(case["left_out"])
-            others = case.pop("left_out").mean(0)
+            others = case.pop("left_out")[0]
             references = {"mean of all repeats": label, "repeats left out": others.abs()}
             variance_of_difference = blur(power(repeats.mean(0) - others), 3.0, others != 0) / 2
-            sigma = (variance_of_difference * count / (count + len(repeats))).sqrt()
+            sigma = (variance_of_difference * (case["count"] - len(repeats)) / case["count"]).sqrt()
         else:
             references, sigma = {"clean volume": label}, case["sigma"][0]
         cases.append(case | {"image": repeats, "references": references, "sigma": sigma})

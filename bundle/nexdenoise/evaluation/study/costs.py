@@ -1,12 +1,11 @@
 """What a network costs to store, to train and to run."""
 
 import copy
-import time
 from collections.abc import Callable
-from statistics import median
 
 import torch
 from torch import Tensor
+from torch.utils.benchmark import Timer
 from torch.utils.flop_counter import FlopCounterMode
 
 from nexdenoise.inference.precision import FastInferer
@@ -39,13 +38,8 @@ def time_costs(network: ComplexImageNet, batch_size: int, patch_size: int) -> di
     batch = torch.randn(batch_size, network.in_channels, *[patch_size] * 3, device=network.description.device)
 
     def seconds(work: Callable[[], object]) -> float:
-        times = []
-        for _ in range(4):
-            start = time.perf_counter()
-            work()
-            float(batch[0, 0, 0, 0, 0])  # waits for a GPU
-            times.append(time.perf_counter() - start)
-        return median(times[1:])
+        """Timer warms up first, and waits for a GPU."""
+        return Timer("work()", globals={"work": work}, num_threads=torch.get_num_threads()).timeit(2).mean
 
     with torch.no_grad():
         forward = seconds(lambda: inferer(batch, network.eval()))

@@ -1,11 +1,11 @@
 """Simulate 8-NEX scans, so that the real-repeats arm can run where there are none."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 
-from nexdenoise.evaluation.cases import Cases
+from nexdenoise.evaluation.cases import make_case
 from nexdenoise.evaluation.study.plan import Arm
 from nexdenoise.inference.configs import build, read_config
 from nexdenoise.scan import Scan
@@ -15,8 +15,8 @@ from nexdenoise.training.datasets import Item
 from nexdenoise.training.splits import list_scans
 
 
-def scans_of(arm: Arm, split: str) -> Any:
-    """A sequence of the arm's scans in `split`, as from `list_scans`. Simulated ones are made as they are read.
+def scans_of(arm: Arm, split: str) -> Iterable[Item]:
+    """The arm's scans in `split`, as from `list_scans`. Simulated ones are made as they are read.
 
     Those are the centre of each clean scan, with SENSE edges, a k-space window and drift.
     """
@@ -24,7 +24,8 @@ def scans_of(arm: Arm, split: str) -> Any:
     if arm.name != "simulated":
         return scans
     parser = read_config("evaluate", crop_size=arm.crop_size, repeats=8, **{"noise#scanner": 1.0})
-    return Cases(scans, Steps([build(parser, "validate#dataset#transform"), _as_scan_with_drift]))
+    simulate = Steps([build(parser, "validate#dataset#transform"), _as_scan_with_drift])
+    return (make_case(scan, simulate) for scan in scans)
 
 
 def _as_scan_with_drift(case: Item) -> Item:
