@@ -69,7 +69,9 @@ def _read_files(
     pool: dict[_Key, list[Frame]] = {}
     broken: dict[_Key, Refused] = {}
     maps, others = defaultdict(list), []
-    for source in files:
+
+    def add(source: InputFile) -> None:
+        """A function of its own, so that a header, which can be huge, is freed before the next is read."""
         path = source.path
         key: _Key = source.place.root if source.place else path
         try:
@@ -80,7 +82,7 @@ def _read_files(
                     key = series
                 if reason := _not_an_mr_image(path, dataset):
                     others.append((series, path, reason))
-                    continue
+                    return
                 if any(str(version).startswith(PROGRAM) for version in as_list(dataset.get("SoftwareVersions"))):
                     inventory.results.add(path)
                 frames, kinds = read_frames(source, dataset, file)
@@ -92,6 +94,9 @@ def _read_files(
                     raise fault
         except Refusal as refusal:
             broken.setdefault(key, Refused(path, refusal))
+
+    for source in files:
+        add(source)
     for (_, kind), paths in maps.items():
         inventory.leave_unused(paths[0], f"{kind}, {len(paths)} slice(s)")
     for series, path, reason in others:  # within a series of images, users may expect it to be used
