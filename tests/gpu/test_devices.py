@@ -91,15 +91,15 @@ def test_a_gpu_that_fills_up_at_any_stage_gives_the_cpus_image_and_takes_the_nex
     assert simulated.calls == calls
 
 
-def test_a_scan_too_large_for_the_gpu_stays_in_main_memory_and_its_windows_travel(simulated, caplog):
-    scan = Scan(np.moveaxis(acquire(knee((130, 8, 8)) + 0.4), -1, 0), np.eye(4))
-    pipeline, seen = load_pipeline(), []
-    pipeline.inferer.roi_size, pipeline.inferer.forward.reduced_precision = 112, False
+@pytest.mark.parametrize("roi_size", [-1, 150], ids=["slabs", "windows"])
+def test_a_scan_too_large_for_the_gpu_stays_in_main_memory_and_its_parts_travel(simulated, caplog, roi_size):
+    scan = Scan(np.moveaxis(acquire(knee((180, 8, 8)) + 0.4), -1, 0), np.eye(4))
+    pipeline, parts = load_pipeline(), []
+    pipeline.inferer.roi_size, pipeline.inferer.forward.reduced_precision = roi_size, False
     expected = pipeline(scan)
-    simulated.too_long = 130  # a window fits, and the scan does not
-    pipeline.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].is_cuda))
-    result = pipeline.run(scan)
-    assert len(seen) > 1 and all(seen) and not result.working_image.is_cuda
+    simulated.too_long, simulated.calls = 180, 0  # a part fits, and the scan does not
+    result = pipeline.run(scan, lambda done, total: parts.append(simulated.calls))
+    assert len(parts) > 1 and parts[-1] > parts[0] and not result.working_image.is_cuda
     np.testing.assert_allclose(result.image, expected, atol=1e-4)
     assert pipeline.network.device.type == "cuda" and warnings_in(caplog) == []
 
@@ -125,9 +125,10 @@ def test_another_error_on_the_gpu_is_not_taken_for_a_lack_of_memory(simulated):
 # The address space is cut once the large scan has been read, which is after the estimate from its header let it pass.
 SHORT_OF_MEMORY = """
 import resource, sys, psutil
-from nexdenoise.cli import main
+from nexdenoise.cli import main, startup
 from nexdenoise.steps import AlignRepeats
 
+startup._LARGEST_ORDINARY_SCAN = 0  # or its memory would be taken before the cut
 align = AlignRepeats.__call__
 
 def squeezed(self, data):

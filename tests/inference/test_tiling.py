@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scans import acquire, as_tensor, knee
 
-from nexdenoise.inference.halo import needed_halo
 from nexdenoise.inference.tiling import HaloInferer, plan_windows
 from nexdenoise.networks import MultiChannelNet
 from nexdenoise.networks.weights import find_weights, load_network
@@ -23,8 +22,8 @@ def run_tiled(network, image, **options):
     [
         ("paper", 4, (61, 57, 2), 46, 1e-4),
         ("paper", 4, (1, 5, 70), 1, 1e-4),
-        ("default", 5, (203, 9, 1), 120, 0.01),
-        ("default", 5, (1, 149, 146), 116, 0.01),
+        ("default", 5, (203, 9, 1), 160, 1e-3),
+        ("default", 5, (1, 181, 178), 140, 1e-3),
     ],
 )
 def test_windows_give_the_whole_volumes_result(model, channels, shape, roi, seam):
@@ -37,15 +36,15 @@ def test_windows_give_the_whole_volumes_result(model, channels, shape, roi, seam
 
 
 def knee_with_a_gap(network, sigma):
-    """The first of two windows ends in its air, with tissue just beyond."""
-    clean = knee((192, 20, 20))
-    clean[64:128] = 0
+    """Air between tissue, where a cut is felt furthest."""
+    clean = knee((280, 12, 12))
+    clean[96:184] = 0
     return network.encode(network.combine(as_tensor(acquire(clean, 2, sigma))))[0][None]
 
 
 def largest_seam(network, sigma):
     image = knee_with_a_gap(network, sigma)
-    tiled, count = run_tiled(network, image, roi_size=191)
+    tiled, count = run_tiled(network, image, roi_size=279)
     assert count == 2
     with torch.no_grad():
         return (tiled - network(image)).abs().max()
@@ -53,26 +52,8 @@ def largest_seam(network, sigma):
 
 @pytest.mark.parametrize("model", ["default", "large"])
 @pytest.mark.parametrize("sigma", [0.003, 0.1])
-def test_seams_are_under_a_hundredth_of_sigma_at_any_snr(sigma, model):
-    assert largest_seam(load_network(find_weights(model)), sigma) < 0.01
-
-
-@torch.no_grad()
-def test_the_halo_follows_the_weights_and_the_snr(monkeypatch):
-    def with_coarse_weights_times(factor):
-        network = load_network(find_weights(None))
-        for weight in network.coarse.parameters():
-            weight.mul_(factor)
-        return network
-
-    near, shipped, far = map(with_coarse_weights_times, (0.3, 1, 3))
-    noisy, clear = (knee_with_a_gap(shipped, sigma) for sigma in (0.1, 0.003))
-    least = needed_halo(near, noisy)
-    assert least < needed_halo(near, clear) < needed_halo(far, noisy)
-    assert least < needed_halo(shipped, noisy) <= needed_halo(shipped, clear) <= 28
-    assert largest_seam(far, 0.1) < 0.01
-    monkeypatch.setattr("nexdenoise.inference.tiling.needed_halo", lambda *_: least)
-    assert largest_seam(far, 0.1) > 0.01
+def test_seams_are_under_a_thousandth_of_sigma_at_any_snr(sigma, model):
+    assert largest_seam(load_network(find_weights(model)), sigma) < 0.001
 
 
 def test_a_scan_in_one_window_costs_one_pass_and_gets_its_very_output():

@@ -12,8 +12,13 @@ from nexdenoise.networks.weights import find_weights, load_network
 @pytest.fixture
 def calls(monkeypatch):
     """The shapes of the kernels that were applied in Winograd's way."""
-    shapes, convolve = [], winograd.convolve
-    monkeypatch.setattr(winograd, "convolve", lambda *given: shapes.append(given[1].shape) or convolve(*given))
+    shapes, by_tiles = [], winograd.by_tiles
+
+    def watched(weight, *arguments, **keywords):
+        shapes.append(weight.shape)
+        return by_tiles(weight, *arguments, **keywords)
+
+    monkeypatch.setattr(winograd, "by_tiles", watched)
     return shapes
 
 
@@ -24,8 +29,12 @@ def calls(monkeypatch):
 def test_it_is_the_convolution_for_any_shape(shape, has_bias):
     torch.manual_seed(0)
     batch, weight, bias = torch.randn(2, 5, *shape), torch.randn(7, 5, 3, 3, 3), torch.randn(7) if has_bias else None
-    expected = functional.conv3d(batch, weight, bias, padding=1)
-    torch.testing.assert_close(winograd.convolve(batch, weight, bias), expected, rtol=0, atol=5e-4 * expected.std())
+    expected, padded = functional.conv3d(batch, weight, bias, padding=1), functional.pad(batch, (0, 0, 0, 0, 1, 1))
+    for padding, given in ((1, batch), (0, padded)):
+        result = winograd.by_tiles(weight, bias, shape, padding)(given)
+        torch.testing.assert_close(result, expected, rtol=0, atol=5e-4 * expected.std())
+    with torch.autocast("cpu", torch.bfloat16):
+        assert (winograd.by_pairs(weight, bias)(padded) - expected).std() < 0.01 * expected.std()
 
 
 @pytest.mark.parametrize("sigma", [0.1, 0.0005])

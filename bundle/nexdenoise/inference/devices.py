@@ -79,7 +79,7 @@ def with_enough_memory(work: Callable[[], Value], network: DenoisingNetwork) -> 
         if scan_device != home:
             torch.cuda.empty_cache()
         if windows_device != home:
-            _log.warning("Using the CPU for this scan, as not even its windows fit in the GPU's free memory.")
+            _log.warning("Using the CPU for this scan, as not even parts of it fit in the GPU's free memory.")
         watch = _windows_on.set(windows_device)
         try:
             with placed(network, scan_device):

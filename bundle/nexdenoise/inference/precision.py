@@ -50,11 +50,12 @@ class _CpuConvolutions(TorchFunctionMode):
     """Within this, any network's convolutions in float32 take a faster way to the same result, without gradients."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.conv3d and len(args) == 7 and not isinstance(args[4], str):  # as nn.Conv3d calls it
+        # As nn.Conv3d calls it, and not while streaming.py only records the call.
+        if func is torch.conv3d and len(args) == 7 and isinstance(args[0], Tensor) and not isinstance(args[4], str):
             batch, weight, bias, stride, padding, dilation, groups = args
             is_plain = (*weight.shape[2:], *stride, *padding, *dilation, groups) == (3, 3, 3) + (1,) * 10
-            if is_plain and winograd.is_faster(batch, weight):
-                return winograd.convolve(batch, weight, bias)
+            if is_plain and winograd.tiles_are_faster(weight, batch.shape[2:]):
+                return winograd.by_tiles(weight, bias, batch.shape[2:], padding=1)(batch)
             # torch keeps small convolutions from oneDNN, for a kernel that is slower and puts the channels first.
             if torch.backends.mkldnn.is_available():
                 return torch.mkldnn_convolution(batch, weight, bias, padding, stride, dilation, groups)
@@ -73,11 +74,17 @@ class FastInferer(Inferer):
     def reduces(self, device: torch.device) -> bool:
         return self.reduced_precision and has_bfloat16(device)
 
-    def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-        reduces = self.reduces(inputs.device)
-        keeps_convolutions = reduces or inputs.device.type != "cpu" or torch.is_grad_enabled()
+    @contextmanager
+    def settings(self, device: torch.device) -> Iterator[None]:
+        """Within this, a network on `device` computes as this inferer has it."""
+        reduces = self.reduces(device)
+        keeps_convolutions = reduces or device.type != "cpu" or torch.is_grad_enabled()
         with (
-            torch.autocast(inputs.device.type, torch.bfloat16, enabled=reduces),
+            torch.autocast(device.type, torch.bfloat16, enabled=reduces),
             nullcontext() if keeps_convolutions else _CpuConvolutions(),
         ):
+            yield
+
+    def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        with self.settings(inputs.device):
             return network(inputs, *args, **kwargs).float()

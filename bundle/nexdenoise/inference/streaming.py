@@ -14,19 +14,24 @@ from torch import Tensor, fx
 
 from nexdenoise.inference import winograd
 
+_ONES = (1, 1, 1)
 
-def stream(network: Callable[[Any], Any], slabs: Sequence[Tensor]) -> Iterator[Tensor]:
+
+def stream(
+    network: Callable[[Any], Any], slabs: Sequence[Tensor], device: torch.device | str = "cpu"
+) -> Iterator[Tensor]:
     """The slabs of `network(torch.cat(slabs, 2))`, in order.
 
     Args:
         network: may mix voxels along x only by `nn.Conv3d` with a padding of 1, or within blocks that no slab cuts.
-        slabs: each (batch, channel, x, y, z).
+        slabs: each (batch, channel, x, y, z), and all but the last equally thick.
+        device: the network's. Each slab goes there in its turn.
     """
-    operations, output = _record(network)
+    operations, output = _record(network, len(slabs))
     source, *others = operations.values()
     for turn in range(len(slabs) + output.delay):
         if turn < len(slabs):
-            source.results[turn] = slabs[turn]
+            source.results[turn] = slabs[turn].to(device)
         for operation in others:
             if 0 <= (index := turn - operation.delay) < len(slabs):
                 operation.run(index, operations)
@@ -35,22 +40,28 @@ def stream(network: Callable[[Any], Any], slabs: Sequence[Tensor]) -> Iterator[T
 
 
 class _Convolution:
-    """A 3³ convolution of slab after slab. The arguments are those of `conv3d`, after its input."""
+    """A 3³ convolution of slab after slab, in a volume so many `slabs` long. The rest are arguments of `conv3d`."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, *settings: Any) -> None:
-        self.weight, self.bias, self.groups = weight, bias, settings[-1]
-        self.pair_kernels = winograd.pair_kernels(weight)
+    def __init__(self, slabs: int, weight: Tensor, bias: Tensor | None, *settings: Any) -> None:
+        self.slabs, self.weight, self.bias, self.groups = slabs, weight, bias, settings[-1]
+        self.convolve: winograd.Convolution | None = None
         self.plane_before: Tensor | None = None
 
     def __call__(self, slab: Tensor, following: Tensor | None) -> Tensor:
         last = slab[:, :, -1:]
         before = torch.zeros_like(last) if self.plane_before is None else self.plane_before
         after = torch.zeros_like(last) if following is None else following[:, :, :1]
-        self.plane_before = last.clone()
-        if self.pair_kernels and slab.shape[2] % 2 == 0:
-            planes = [before[:, :, 0], *slab.unbind(2), after[:, :, 0]]
-            return winograd.convolve_pairs(planes, self.pair_kernels, self.bias)
-        return torch.conv3d(torch.cat([before, slab, after], 2), self.weight, self.bias, 1, (0, 1, 1), 1, self.groups)
+        self.convolve, self.plane_before = self.convolve or self._fastest_for(slab), last.clone()
+        return self.convolve(torch.cat([before, slab, after], 2))
+
+    def _fastest_for(self, slab: Tensor) -> winograd.Convolution:
+        weight, bias, groups, (x, y, z) = self.weight, self.bias, self.groups, slab.shape[2:]
+        if slab.is_cpu and torch.is_autocast_enabled("cpu"):
+            if winograd.pairs_are_faster(weight):
+                return winograd.by_pairs(weight, bias)
+        elif slab.is_cpu and winograd.tiles_are_faster(weight, (x * self.slabs, y, z)):
+            return winograd.by_tiles(weight, bias, (x, y, z), padding=0)
+        return lambda padded: torch.conv3d(padded, weight, bias, _ONES, (0, 1, 1), _ONES, groups)
 
 
 @dataclass(eq=False)
@@ -59,7 +70,7 @@ class _Operation:
     delay: int  # the slabs by which it runs behind the network's input
     convolution: _Convolution | None
     results: dict[int, Any] = field(default_factory=dict)  # by slab
-    last_user_of: list["_Operation"] = field(default_factory=list)
+    last_user_of: list[dict[int, Any]] = field(default_factory=list)  # the `results` that no later operation needs
 
     def run(self, index: int, operations: dict[fx.Node, "_Operation"]) -> None:
         node = self.node
@@ -70,8 +81,8 @@ class _Operation:
             self.results[index] = getattr(arguments[0], node.target)(*arguments[1:], **keywords)
         else:
             self.results[index] = node.target(*arguments, **keywords)
-        for used in self.last_user_of:
-            del used.results[index]
+        for results in self.last_user_of:
+            del results[index]
 
 
 class _Recorder(fx.proxy.GraphAppendingTracer):
@@ -80,20 +91,23 @@ class _Recorder(fx.proxy.GraphAppendingTracer):
     def create_arg(self, value: Any) -> Any:
         return value if isinstance(value, Tensor) else super().create_arg(value)
 
+    def to_bool(self, obj: fx.Proxy) -> bool:
+        return False  # the only question is BatchNorm3d's, whether its input has a wrong number of axes
 
-def _record(network: Callable[[Any], Any]) -> tuple[dict[fx.Node, _Operation], _Operation]:
+
+def _record(network: Callable[[Any], Any], slabs: int) -> tuple[dict[fx.Node, _Operation], _Operation]:
     """The operations of a forward pass, from its input on, and the one that gives its output."""
     graph = fx.Graph()
     output = network(fx.Proxy(graph.placeholder("image"), _Recorder(graph))).node
     operations: dict[fx.Node, _Operation] = {}
     for node in graph.nodes:
-        is_padded = node.target is torch.conv3d and node.args[4:5] == ((1, 1, 1),)
+        is_padded = node.target is torch.conv3d and node.args[4:5] == (_ONES,)
         delay = max((operations[one].delay for one in node.all_input_nodes), default=0) + is_padded
-        operations[node] = _Operation(node, delay, _Convolution(*node.args[1:]) if is_padded else None)
+        operations[node] = _Operation(node, delay, _Convolution(slabs, *node.args[1:]) if is_padded else None)
     last_users: dict[fx.Node, _Operation] = {}
     for operation in sorted(operations.values(), key=lambda operation: operation.delay):  # as they meet each slab
         last_users |= dict.fromkeys((operation.node, *operation.node.all_input_nodes), operation)
     del last_users[output]
     for node, user in last_users.items():
-        user.last_user_of.append(operations[node])
+        user.last_user_of.append(operations[node].results)
     return operations, operations[output]

@@ -1,11 +1,10 @@
-"""Run a network in MONAI's sliding windows, with the result of running it on the whole volume."""
+"""Run a network on parts of a volume, with the result of running it on the whole."""
 
 import copy
 import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -15,17 +14,15 @@ from monai.utils import ensure_tuple_rep
 from torch import Tensor
 
 from nexdenoise.inference.devices import free_gpu_bytes, placed, window_device
-from nexdenoise.inference.halo import needed_halo
 from nexdenoise.inference.precision import FastInferer
 from nexdenoise.inference.streaming import stream
-from nexdenoise.networks import NoiseUNet
+from nexdenoise.networks import MultiChannelNet, NoiseUNet
 
 OnProgress = Callable[[int, int], None]
 # A large scan's windows may take as much memory as aligning its repeats did. Smaller ones would be mostly halo.
 _BYTES_PER_VOXEL_OF_THE_SCAN, _MOST_CPU_BYTES = 48, 2**31
 _MOST_GPU_BYTES = 2**35  # keeps a window's features within what 32-bit kernels can index
 _SLAB_VOXELS_PER_THREAD = 2**17  # thinner slabs leave threads waiting
-_CPU = torch.device("cpu")
 _MOST_WINDOWS = 16  # along one axis
 _HALO_WEIGHT = 1e-6  # not 0, since at the volume's faces a halo is all there is
 
@@ -72,6 +69,20 @@ def plan_windows(
     return min(itertools.product(*options), key=cost)
 
 
+def plan_slabs(
+    shape: Sequence[int], radius: int, grid: int, most_voxels: float, device: torch.device
+) -> tuple[Split, ...]:
+    """The splits for streaming a network of this receptive `radius`. A CPU is fastest with thin slabs."""
+    length, plane, unit = shape[0], shape[1] * shape[2], max(2, grid)  # even, for Winograd's pairs
+    # Slabs one `grid` thick take about the memory of a window that is one radius thick.
+    most = length if length * plane <= most_voxels else min(length - 1, most_voxels / plane * grid / radius)
+    if device.type == "cpu":
+        most = min(most, _SLAB_VOXELS_PER_THREAD * torch.get_num_threads() / plane)
+    thickness = length if most == length else max(1, int(most / unit)) * unit
+    slabs = Split(math.ceil(length / thickness), thickness, thickness, 0)
+    return slabs, *(Split(1, size, size, 0) for size in shape[1:])
+
+
 def _voxels(plan: Sequence[Split]) -> int:
     return math.prod(split.length for split in plan)
 
@@ -81,17 +92,17 @@ def _windows(plan: Sequence[Split]) -> int:
 
 
 class HaloInferer(SlidingWindowInferer):
-    """MONAI's sliding-window inferer without seams: windows overlap by a halo, in which their output is discarded.
+    """An inferer without seams. The shipped networks are streamed in slabs, as in streaming.py.
 
-    The halo is the network's effective receptive radius, so the overlap and the blending cannot be set. On a CPU with
-    bfloat16, a NoiseUNet needs no windows: it is streamed in thin slabs, which takes less time and memory.
+    Any other runs in MONAI's sliding windows, which overlap by a halo in which their output is discarded. The halo is
+    the network's receptive radius, so the overlap and the blending cannot be set.
 
     Args:
-        roi_size: the largest window along each axis; -1 for any.
+        roi_size: the largest window along each axis; -1 for any. With a limit, every network runs in windows.
         gibibytes: the working memory on a CPU. A large scan or a wide halo gets more. On a GPU it is what is free,
             halved after each out-of-memory error.
         reduced_precision: use bfloat16 where the hardware has it.
-        sw_batch_size, sw_device, device, progress: as in MONAI. The network goes to `sw_device` with the windows.
+        sw_batch_size, sw_device, device, progress: as in MONAI. The network goes to `sw_device` with the parts.
     """
 
     def __init__(
@@ -114,21 +125,21 @@ class HaloInferer(SlidingWindowInferer):
         limits = zip(ensure_tuple_rep(self.roi_size, 3), shape, strict=True)
         longest = [limit if limit > 0 else size for limit, size in limits]
         with placed(network, device), eval_mode(network):  # also in the midst of training, where fine-tuning judges it
+            # Not their subclasses, which may mix distant voxels.
+            is_streamed = type(network) in (NoiseUNet, MultiChannelNet) and all(map(operator.le, shape, longest))
             most_voxels, failed = self._most_voxels(shape.numel(), network, device), None
-            is_limited = any(map(operator.gt, shape, longest))
-            if not is_limited and (thickness := self._slab_thickness(inputs, network, device, most_voxels)):
-                return self._stream(inputs, network, thickness, on_window)
-            halo = cache(partial(needed_halo, network, inputs))  # a scan in one window never needs it
             while True:
-                plan = tuple(Split(1, size, size, 0) for size in shape)
-                if shape.numel() > most_voxels or is_limited:
-                    plan = plan_windows(shape, halo(), network.grid, most_voxels, longest)
+                if is_streamed:
+                    plan = plan_slabs(shape, network.receptive_radius, network.grid, most_voxels, device)
+                else:
+                    plan = plan_windows(shape, network.receptive_radius, network.grid, most_voxels, longest)
                 if plan == failed:
-                    raise torch.OutOfMemoryError("even the smallest windows do not fit")
+                    raise torch.OutOfMemoryError("even the smallest parts do not fit")
                 try:
-                    return self._slide(inputs, network, plan, device, on_window)
+                    run = self._stream if is_streamed and _windows(plan) > 1 else self._slide
+                    return run(inputs, network, plan, device, on_window)
                 except torch.OutOfMemoryError:
-                    most_voxels, failed = _voxels(plan) / 2, plan
+                    most_voxels, failed = min(most_voxels, shape.numel() if is_streamed else _voxels(plan)) / 2, plan
 
     def _most_voxels(self, voxels: int, network: Any, device: torch.device) -> float:
         each = network.bytes_per_voxel * self.sw_batch_size / (2 if self.forward.reduces(device) else 1)
@@ -137,24 +148,16 @@ class HaloInferer(SlidingWindowInferer):
         memory = max(self.gibibytes * 2**30, min(_BYTES_PER_VOXEL_OF_THE_SCAN * voxels, _MOST_CPU_BYTES))
         return max(memory / each, (3 * network.receptive_radius) ** 3)  # smaller windows would be nearly all halo
 
-    def _slab_thickness(self, inputs: Tensor, network: Any, device: torch.device, most_voxels: float) -> int:
-        """In voxels, or 0 if the input is not to be streamed. A GPU and float32's Winograd tiles need thick windows."""
-        if type(network) is not NoiseUNet or not (inputs.is_cpu and device == _CPU and self.forward.reduces(_CPU)):
-            return 0
-        plane = inputs.shape[3:].numel()
-        efficient = max(1, _SLAB_VOXELS_PER_THREAD * torch.get_num_threads() // (network.grid * plane))
-        # Slabs one cell of the grid thick take about as much memory as a window one receptive radius thick.
-        cells = min(efficient, int(most_voxels / (network.receptive_radius * plane)))
-        return cells * network.grid if cells * network.grid < inputs.shape[2] else 0
-
-    def _stream(self, inputs: Tensor, network: Any, thickness: int, on_window: OnProgress | None) -> Tensor:
-        slabs, outputs = inputs.split(thickness, 2), []
-        with torch.autocast("cpu", torch.bfloat16):
-            for output in stream(network, slabs):
-                outputs.append(output)
+    def _stream(
+        self, inputs: Tensor, network: Any, plan: Sequence[Split], device: torch.device, on_window: OnProgress | None
+    ) -> Tensor:
+        slabs, outputs = inputs.split(plan[0].length, 2), []
+        with self.forward.settings(device):
+            for output in stream(network, slabs, device):
+                outputs.append(output.to(self.device or inputs.device, torch.float32))
                 if on_window is not None:
                     on_window(len(outputs), len(slabs))
-        return torch.cat(outputs, 2).to(self.device or _CPU)
+        return torch.cat(outputs, 2)
 
     def _slide(
         self, inputs: Tensor, network: Any, plan: Sequence[Split], device: torch.device, on_window: OnProgress | None
