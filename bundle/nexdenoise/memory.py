@@ -6,7 +6,7 @@ import psutil
 
 _CONTAINER_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 # Measured peaks, rounded down, so that a scan that fits is never refused.
-_BYTES_AT_LEAST = 2**29  # torch and the smallest tiles
+BYTES_AT_LEAST = 2**29  # torch and the smallest tiles
 _BYTES_PER_VOXEL = 40  # besides the volumes themselves
 
 
@@ -29,4 +29,4 @@ def free_bytes(sharers: int = 1) -> int:
 def needed_bytes(voxels: int, volumes: int, is_complex: bool, each: bool) -> int:
     """Repeats and the volumes of a series are held three times; with `each`, as read and as results."""
     stored = volumes * (8 if is_complex else 4)
-    return _BYTES_AT_LEAST + voxels * (_BYTES_PER_VOXEL + (stored + 4 * volumes if each else 3 * stored))
+    return BYTES_AT_LEAST + voxels * (_BYTES_PER_VOXEL + (stored + 4 * volumes if each else 3 * stored))

@@ -59,6 +59,7 @@ def denoise_files(
     jobs: int = 1,
     scheduler: str | None = None,
     load: Callable[[Options], "Pipeline"] = _load,
+    on_start: Callable[[list[FoundScan]], None] = lambda scans: None,
     on_progress: Callable[[Progress], None] = lambda progress: None,
     on_result: Callable[[FinishedScan], None] = lambda result: None,
 ) -> Summary:
@@ -69,6 +70,7 @@ def denoise_files(
         output: A folder, or the file of a single scan. So are `noise_map` and `report`.
         denoiser: A pipeline, or the Options with which to call `load` once a scan has been read. Workers need Options.
         format, overwrite, jobs, scheduler: As the command's options of those names.
+        on_start: Called with the scans that were found, before any is read.
         on_progress: Called often during the run.
         on_result: Called for each finished scan, in order. The thread that wrote the scan may call it.
 
@@ -90,6 +92,7 @@ def denoise_files(
     paths = {option: Path(path) for option, path in named.items() if path is not None}
     run = Run(tuple(inputs), Destinations(paths, format, options.complex_output), overwrite, options, load)
     scans, summary = run.survey.scans, Summary([], list(run.survey.refused), run.survey.unused_images)
+    on_start(scans)
 
     def progress(index: int, fraction: float) -> None:
         on_progress(Progress(index, len(scans), fraction))

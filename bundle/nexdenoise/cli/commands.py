@@ -9,10 +9,11 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import partial
 from typing import TYPE_CHECKING
 
 from nexdenoise.cli.arguments import make_parser
-from nexdenoise.cli.startup import import_inference, import_without
+from nexdenoise.cli.startup import import_inference, import_without, prepare_memory
 from nexdenoise.errors import Refusal
 from nexdenoise.options import Options
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from nexdenoise.batch import FinishedScan, Progress, Summary
     from nexdenoise.findings import RepeatChange
     from nexdenoise.inference import Pipeline
-    from nexdenoise.io.base.format import Refused
+    from nexdenoise.io import FoundScan, Refused
 
 _MOST_LISTED = 5  # files passed over for one reason
 _LEAST_LEFT_OUT = 0.0005  # of the voxels; the sidecar gives smaller shares too
@@ -68,6 +69,14 @@ def _load_pipeline(options: Options) -> "Pipeline":
     return pipeline_for(options)
 
 
+def _prepare_memory(has_workers: bool, scans: "Sequence[FoundScan]") -> None:
+    from nexdenoise.batch.one_scan import memory_needed
+    from nexdenoise.memory import BYTES_AT_LEAST, free_bytes
+
+    needed = max(map(memory_needed, scans), default=0)
+    prepare_memory(needed - BYTES_AT_LEAST, spare_bytes=0 if has_workers else (free_bytes() - needed) // 2)
+
+
 def _denoise(arguments: argparse.Namespace) -> int:
     from tqdm import tqdm
 
@@ -91,6 +100,7 @@ def _denoise(arguments: argparse.Namespace) -> int:
             report=arguments.report,
             jobs=arguments.jobs,
             scheduler=arguments.scheduler,
+            on_start=partial(_prepare_memory, arguments.jobs > 1 or arguments.scheduler is not None),
             on_progress=show_progress,
             on_result=lambda result: bar.write(result_line(result)),
         )
