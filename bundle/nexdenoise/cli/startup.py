@@ -87,8 +87,8 @@ def _reuse_freed_memory() -> bool:
 
 def import_inference() -> None:
     """Import the pipeline, with the settings that suit a process of its own."""
-    # An idle thread soon sleeps. By default it spins so long that a machine with other work takes thrice the time.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # An idle thread soon sleeps. On a busy machine, spinning would take the core from the thread that it waits for.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     _reuse_freed_memory()
     import_without("monai", _UNUSED_BY_INFERENCE)
     import_without("nexdenoise.inference", [])
