@@ -104,6 +104,16 @@ def test_a_scan_too_large_for_the_gpu_stays_in_main_memory_and_its_parts_travel(
     assert pipeline.network.device.type == "cuda" and warnings_in(caplog) == []
 
 
+@pytest.mark.parametrize("model", ["default", "paper"])
+def test_a_gpu_with_little_free_memory_streams_the_scan_to_the_same_image(gpu, model, monkeypatch):
+    scan, pipeline = Scan(np.moveaxis(acquire(knee((30, 16, 8)) + 0.4), -1, 0), np.eye(4)), load_pipeline(model)
+    whole, totals = pipeline(scan), []
+    monkeypatch.setattr("nexdenoise.inference.tiling.free_gpu_bytes", lambda _: 2**18)
+    streamed = pipeline(scan, lambda _, total: totals.append(total))
+    assert totals[0] > 1
+    np.testing.assert_allclose(streamed, whole, atol=2e-3 * whole.max())
+
+
 @pytest.mark.parametrize(
     ("home", "setting"), [("cpu", {"inferer#sw_device": "cuda"}), ("cuda", {"inferer#device": "cpu"})]
 )
