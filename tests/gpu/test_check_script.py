@@ -4,6 +4,7 @@ import runpy
 import pytest
 import torch
 
+from nexdenoise.inference.precision import FastInferer
 from nexdenoise.networks import NoiseUNet
 from nexdenoise.resources import BUNDLE_ROOT
 
@@ -36,14 +37,14 @@ def test_it_fails_on_a_gpu_that_computes_something_else(simulated, run_check, ca
 
 
 def test_it_does_not_pass_off_the_cpu_as_the_gpu(simulated, run_check, capsys, monkeypatch):
-    forward = NoiseUNet.forward
+    settings = FastInferer.settings
 
-    def too_large(self, image):
-        if image.is_cuda:
+    def too_large(self, device):
+        if device.type == "cuda":
             raise torch.OutOfMemoryError
-        return forward(self, image)
+        return settings(self, device)
 
-    monkeypatch.setattr(NoiseUNet, "forward", too_large)
+    monkeypatch.setattr(FastInferer, "settings", too_large)
     assert run_check("default") == 1
     assert "does not fit" in capsys.readouterr().out
 

@@ -99,7 +99,7 @@ def test_a_scan_too_large_for_the_gpu_stays_in_main_memory_and_its_parts_travel(
     expected = pipeline(scan)
     simulated.too_long, simulated.calls = 180, 0  # a part fits, and the scan does not
     result = pipeline.run(scan, lambda done, total: parts.append(simulated.calls))
-    assert len(parts) > 1 and parts[-1] > parts[0] and not result.working_image.is_cuda
+    assert len(parts) > 1 and min(np.diff(parts)) > 0 and not result.working_image.is_cuda
     np.testing.assert_allclose(result.image, expected, atol=1e-4)
     assert pipeline.network.device.type == "cuda" and warnings_in(caplog) == []
 

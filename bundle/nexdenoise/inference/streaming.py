@@ -10,11 +10,26 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor, fx, nn
 
 from nexdenoise.inference import winograd
+from nexdenoise.networks import MultiChannelNet, NoiseUNet
 
 _ONES = (1, 1, 1)
+_LOCAL_LAYERS = (nn.Conv3d, nn.BatchNorm3d, nn.ReLU, nn.LeakyReLU, nn.SiLU, nn.Sequential)
+
+
+def can_stream(network: nn.Module) -> bool:
+    """Whether it is a shipped kind of network as we built it. Users' layers and hooks may need the whole volume."""
+
+    def is_unchanged(layer: nn.Module) -> bool:
+        is_ours = type(layer) in _LOCAL_LAYERS or type(layer).__module__.startswith("nexdenoise.networks.")
+        is_wrapped = layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer)
+        return is_ours and not is_wrapped and getattr(layer, "padding", _ONES) in ((0, 0, 0), _ONES)
+
+    has_global_hooks = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
+    is_shipped = type(network) in (NoiseUNet, MultiChannelNet)
+    return is_shipped and not has_global_hooks and all(map(is_unchanged, network.modules()))
 
 
 def stream(
@@ -24,6 +39,7 @@ def stream(
 
     Args:
         network: may mix voxels along x only by `nn.Conv3d` with a padding of 1, or within blocks that no slab cuts.
+            It must not change a tensor in place that another operation reads too, since that one may run later.
         slabs: each (batch, channel, x, y, z), and all but the last equally thick.
         device: the network's. Each slab goes there in its turn.
     """
@@ -40,10 +56,10 @@ def stream(
 
 
 class _Convolution:
-    """A 3³ convolution of slab after slab, in a volume so many `slabs` long. The rest are arguments of `conv3d`."""
+    """A 3³ convolution of slab after slab, in a volume so many `slabs` long."""
 
-    def __init__(self, slabs: int, weight: Tensor, bias: Tensor | None, *settings: Any) -> None:
-        self.slabs, self.weight, self.bias, self.groups = slabs, weight, bias, settings[-1]
+    def __init__(self, slabs: int, weight: Tensor, bias: Tensor | None, groups: int) -> None:
+        self.slabs, self.weight, self.bias, self.groups = slabs, weight, bias, groups
         self.convolve: winograd.Convolution | None = None
         self.plane_before: Tensor | None = None
 
@@ -92,7 +108,8 @@ class _Recorder(fx.proxy.GraphAppendingTracer):
         return value if isinstance(value, Tensor) else super().create_arg(value)
 
     def to_bool(self, obj: fx.Proxy) -> bool:
-        return False  # the only question is BatchNorm3d's, whether its input has a wrong number of axes
+        # BatchNorm3d asks whether `input.dim() != 5`. Any other branch on a tensor is an error.
+        return False if [one.target for one in obj.node.all_input_nodes] == ["dim"] else super().to_bool(obj)
 
 
 def _record(network: Callable[[Any], Any], slabs: int) -> tuple[dict[fx.Node, _Operation], _Operation]:
@@ -101,9 +118,12 @@ def _record(network: Callable[[Any], Any], slabs: int) -> tuple[dict[fx.Node, _O
     output = network(fx.Proxy(graph.placeholder("image"), _Recorder(graph))).node
     operations: dict[fx.Node, _Operation] = {}
     for node in graph.nodes:
-        is_padded = node.target is torch.conv3d and node.args[4:5] == (_ONES,)
-        delay = max((operations[one].delay for one in node.all_input_nodes), default=0) + is_padded
-        operations[node] = _Operation(node, delay, _Convolution(slabs, *node.args[1:]) if is_padded else None)
+        convolution = None
+        if node.target is torch.conv3d and len(node.args) == 7:  # as nn.Conv3d calls it
+            _, weight, bias, _, padding, _, groups = node.args
+            convolution = _Convolution(slabs, weight, bias, groups) if any(padding) else None
+        delay = max((operations[one].delay for one in node.all_input_nodes), default=0)
+        operations[node] = _Operation(node, delay + 1 if convolution else delay, convolution)
     last_users: dict[fx.Node, _Operation] = {}
     for operation in sorted(operations.values(), key=lambda operation: operation.delay):  # as they meet each slab
         last_users |= dict.fromkeys((operation.node, *operation.node.all_input_nodes), operation)

@@ -3,7 +3,6 @@
 import copy
 import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,8 +14,7 @@ from torch import Tensor
 
 from nexdenoise.inference.devices import free_gpu_bytes, placed, window_device
 from nexdenoise.inference.precision import FastInferer
-from nexdenoise.inference.streaming import stream
-from nexdenoise.networks import MultiChannelNet, NoiseUNet
+from nexdenoise.inference.streaming import can_stream, stream
 
 OnProgress = Callable[[int, int], None]
 # A large scan's windows may take as much memory as aligning its repeats did. Smaller ones would be mostly halo.
@@ -54,9 +52,12 @@ def axis_splits(size: int, halo: int, grid: int) -> list[Split]:
 
 
 def plan_windows(
-    shape: Sequence[int], halo: int, grid: int, most_voxels: float, longest: Sequence[int]
+    shape: Sequence[int], halo: int, grid: int, most_voxels: float, longest: Sequence[int], depth: float = math.inf
 ) -> tuple[Split, ...]:
-    """The split of each axis that computes the fewest voxels. If no window is small enough, the smallest."""
+    """The split of each axis that computes the fewest voxels. If no window is small enough, the smallest.
+
+    Only `depth` voxels along x count towards `most_voxels`, since a streamed window is never all in memory.
+    """
     options = []
     for size, limit in zip(shape, longest, strict=True):
         splits = axis_splits(size, halo, grid)
@@ -64,23 +65,24 @@ def plan_windows(
         options.append([split for split in splits if split.length <= limit])
 
     def cost(plan: tuple[Split, ...]) -> tuple[float, int]:
-        return max(_voxels(plan), most_voxels), _voxels(plan) * _windows(plan)
+        in_memory = min(plan[0].length, depth) * _voxels(plan[1:])
+        return max(in_memory, most_voxels), _voxels(plan) * _windows(plan)
 
     return min(itertools.product(*options), key=cost)
 
 
-def plan_slabs(
-    shape: Sequence[int], radius: int, grid: int, most_voxels: float, device: torch.device
-) -> tuple[Split, ...]:
-    """The splits for streaming a network of this receptive `radius`. A CPU is fastest with thin slabs."""
-    length, plane, unit = shape[0], shape[1] * shape[2], max(2, grid)  # even, for Winograd's pairs
-    # Slabs one `grid` thick take about the memory of a window that is one radius thick.
-    most = length if length * plane <= most_voxels else min(length - 1, most_voxels / plane * grid / radius)
-    if device.type == "cpu":
-        most = min(most, _SLAB_VOXELS_PER_THREAD * torch.get_num_threads() / plane)
-    thickness = length if most == length else max(1, int(most / unit)) * unit
-    slabs = Split(math.ceil(length / thickness), thickness, thickness, 0)
-    return slabs, *(Split(1, size, size, 0) for size in shape[1:])
+def slab_thickness(shape: Sequence[int], thinnest: int, depth: float, most_voxels: float, is_cpu: bool) -> int:
+    """For streaming a window of this (x, y, z) `shape`: a multiple of `thinnest`, or all of x.
+
+    The `thinnest` slabs take the memory of a window that is `depth` voxels long. A GPU is fastest with as few slabs as
+    fit, and a CPU with thin ones.
+    """
+    length, plane = shape[0], shape[1] * shape[2]
+    planes_that_fit = most_voxels / plane
+    thickness = length if length <= planes_that_fit else min(length - 1, thinnest * planes_that_fit / depth)
+    if is_cpu:
+        thickness = min(thickness, _SLAB_VOXELS_PER_THREAD * torch.get_num_threads() / plane)
+    return length if thickness == length else max(1, int(thickness / thinnest)) * thinnest
 
 
 def _voxels(plan: Sequence[Split]) -> int:
@@ -92,13 +94,13 @@ def _windows(plan: Sequence[Split]) -> int:
 
 
 class HaloInferer(SlidingWindowInferer):
-    """An inferer without seams. The shipped networks are streamed in slabs, as in streaming.py.
+    """MONAI's sliding-window inferer without seams: windows overlap by a halo, in which their output is discarded.
 
-    Any other runs in MONAI's sliding windows, which overlap by a halo in which their output is discarded. The halo is
-    the network's receptive radius, so the overlap and the blending cannot be set.
+    The halo is the network's receptive radius, so the overlap and the blending cannot be set. The shipped networks are
+    streamed through each window in slabs, as in streaming.py, so for them nearly every scan is one window.
 
     Args:
-        roi_size: the largest window along each axis; -1 for any. With a limit, every network runs in windows.
+        roi_size: the largest window along each axis; -1 for any.
         gibibytes: the working memory on a CPU. A large scan or a wide halo gets more. On a GPU it is what is free,
             halved after each out-of-memory error.
         reduced_precision: use bfloat16 where the hardware has it.
@@ -125,21 +127,22 @@ class HaloInferer(SlidingWindowInferer):
         limits = zip(ensure_tuple_rep(self.roi_size, 3), shape, strict=True)
         longest = [limit if limit > 0 else size for limit, size in limits]
         with placed(network, device), eval_mode(network):  # also in the midst of training, where fine-tuning judges it
-            # Not their subclasses, which may mix distant voxels.
-            is_streamed = type(network) in (NoiseUNet, MultiChannelNet) and all(map(operator.le, shape, longest))
+            radius, grid, is_streamed = network.receptive_radius, network.grid, can_stream(network)
+            thinnest = max(2, grid)  # even, for Winograd's pairs of planes
+            depth = radius * thinnest / grid if is_streamed else math.inf
             most_voxels, failed = self._most_voxels(shape.numel(), network, device), None
             while True:
+                plan = plan_windows(shape, radius, grid, most_voxels, longest, depth)
+                window = [split.length for split in plan]
+                thickness = window[0]
                 if is_streamed:
-                    plan = plan_slabs(shape, network.receptive_radius, network.grid, most_voxels, device)
-                else:
-                    plan = plan_windows(shape, network.receptive_radius, network.grid, most_voxels, longest)
-                if plan == failed:
+                    thickness = slab_thickness(window, thinnest, depth, most_voxels, device.type == "cpu")
+                if (plan, thickness) == failed:
                     raise torch.OutOfMemoryError("even the smallest parts do not fit")
                 try:
-                    run = self._stream if is_streamed and _windows(plan) > 1 else self._slide
-                    return run(inputs, network, plan, device, on_window)
+                    return self._slide(inputs, network, plan, thickness, device, on_window)
                 except torch.OutOfMemoryError:
-                    most_voxels, failed = min(most_voxels, shape.numel() if is_streamed else _voxels(plan)) / 2, plan
+                    most_voxels, failed = min(most_voxels, _voxels(plan)) / 2, (plan, thickness)
 
     def _most_voxels(self, voxels: int, network: Any, device: torch.device) -> float:
         each = network.bytes_per_voxel * self.sw_batch_size / (2 if self.forward.reduces(device) else 1)
@@ -148,34 +151,33 @@ class HaloInferer(SlidingWindowInferer):
         memory = max(self.gibibytes * 2**30, min(_BYTES_PER_VOXEL_OF_THE_SCAN * voxels, _MOST_CPU_BYTES))
         return max(memory / each, (3 * network.receptive_radius) ** 3)  # smaller windows would be nearly all halo
 
-    def _stream(
-        self, inputs: Tensor, network: Any, plan: Sequence[Split], device: torch.device, on_window: OnProgress | None
-    ) -> Tensor:
-        slabs, outputs = inputs.split(plan[0].length, 2), []
-        with self.forward.settings(device):
-            for output in stream(network, slabs, device):
-                outputs.append(output.to(self.device or inputs.device, torch.float32))
-                if on_window is not None:
-                    on_window(len(outputs), len(slabs))
-        return torch.cat(outputs, 2)
-
     def _slide(
-        self, inputs: Tensor, network: Any, plan: Sequence[Split], device: torch.device, on_window: OnProgress | None
+        self,
+        inputs: Tensor,
+        network: Any,
+        plan: Sequence[Split],
+        thickness: int,
+        device: torch.device,
+        on_window: OnProgress | None,
     ) -> Tensor:
-        calls = itertools.count(1)
+        home, done = self.device or inputs.device, itertools.count(1)
+        total = math.ceil(len(inputs) * _windows(plan) / self.sw_batch_size) * math.ceil(plan[0].length / thickness)
 
         def predict(batch: Tensor) -> Tensor:
-            output = self.forward(batch, network)
-            if on_window is not None:
-                on_window(next(calls), math.ceil(len(inputs) * _windows(plan) / self.sw_batch_size))
-            return output
+            slabs, outputs = batch.split(thickness, 2), []
+            with self.forward.settings(device):
+                for output in stream(network, slabs, device) if len(slabs) > 1 else [network(batch.to(device))]:
+                    outputs.append(output.to(home, torch.float32))
+                    if on_window is not None:
+                        on_window(next(done), total)
+            return torch.cat(outputs, 2)
 
         if _windows(plan) == 1 and len(inputs) <= self.sw_batch_size:
-            return predict(inputs.to(device)).to(self.device or inputs.device)
+            return predict(inputs)
         windows = copy.copy(self)  # threads may share this inferer
         windows.roi_size, windows.overlap = [split.length for split in plan], [split.overlap for split in plan]
-        x, y, z = (split.weights().to(device) for split in plan)
-        windows.roi_weight_map, windows.sw_device = x[:, None, None] * y[:, None] * z, device
+        x, y, z = (split.weights().to(home) for split in plan)
+        windows.roi_weight_map, windows.sw_device = x[:, None, None] * y[:, None] * z, home
         output = SlidingWindowInferer.__call__(windows, inputs, predict)
         assert isinstance(output, Tensor)
         return output

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from monai.deploy.conditions import CountCondition
-from monai.deploy.core import Application, Operator
+from monai.deploy.core import Application, ConditionType, Operator, OperatorSpec
 
 from nexdenoise.batch import Summary, denoise_files
 from nexdenoise.errors import Refusal
@@ -18,18 +18,23 @@ from nexdenoise.options import Options
 
 
 class DenoiseStudyOperator(Operator):
-    """Reads, denoises and writes one scan at a time. It has no ports, and keeps its `outcome` for the caller."""
+    """Reads, denoises and writes one scan at a time. Emits the results' folders as `series`."""
 
     def __init__(self, fragment: Any, *args: Any, denoise: Callable[[], Summary], **kwargs: Any) -> None:
         self.denoise = denoise
         self.outcome: Summary | Refusal | None = None
         super().__init__(fragment, *args, **kwargs)
 
+    def setup(self, spec: OperatorSpec) -> None:
+        spec.output("series").condition(ConditionType.NONE)
+
     def compute(self, op_input: Any, op_output: Any, context: Any) -> None:
         try:
             self.outcome = self.denoise()
-        except Refusal as refusal:  # Holoscan would bury it in a traceback
+        except Refusal as refusal:  # kept for the caller, since Holoscan would bury it in a traceback
             self.outcome = refusal
+            return
+        op_output.emit([path for finished in self.outcome.results for path in finished.results], "series")
 
 
 class DenoiseStudyApp(Application):
