@@ -10,7 +10,7 @@ from stand_ins import Average
 
 from nexdenoise.batch import denoise_files
 from nexdenoise.errors import Refusal
-from nexdenoise.io import find_scans, read_scan
+from nexdenoise.io import find_scans, read_scan, write_image
 
 from .synthetic import classic, levels, save_dicom, save_nifti
 
@@ -97,9 +97,14 @@ def test_files_are_told_apart_where_inode_numbers_repeat(tmp_path, monkeypatch, 
     assert ([scan.shape[2] for scan in survey.scans], survey.refused) == ([4] * 3, [])
     for _ in range(2):
         denoise_files([first, second], tmp_path / "a.nii", Average(), overwrite=True)
+    scan = read_scan([first, second])
     for output in (first, tmp_path / "in/loop/1/a.nii"):
         with pytest.raises(Refusal, match="never overwritten"):
             denoise_files([first, second], output, Average(), overwrite=True)
+        with pytest.raises(Refusal, match="never overwritten"):
+            write_image(scan, scan.repeats[0], output, {})
+    with pytest.raises(ValueError, match="on the scan's grid"):
+        write_image(scan, scan.repeats[0, 1:], tmp_path / "a.nii", {})
 
 
 @pytest.mark.parametrize("suffix", [".bval", ".bvec", ".json"])

@@ -9,7 +9,7 @@ from typing import Any
 from nexdenoise.assessment.report.stamp import make_stamp, read_stamp
 from nexdenoise.batch.run import Run
 from nexdenoise.errors import Refusal
-from nexdenoise.io import REPORT, FileIdentity, Target, already_exists, is_whole, read_record, recorded_files
+from nexdenoise.io import REPORT, Target, already_exists, is_whole, read_record, recorded_files, refuse_inputs
 
 
 def check_free(target: Target, run: Run) -> None:
@@ -17,9 +17,8 @@ def check_free(target: Target, run: Run) -> None:
     option, _, path, sidecars = target
     is_our_report = option == REPORT and read_stamp(path) is not None  # it may lie among the inputs
     contents = list(path.iterdir()) if path.is_dir() else []
-    for file in () if is_our_report else (*target.files, *contents):
-        if file.exists() and FileIdentity(file) in run.input_files:
-            raise Refusal(f"{file}: this is an input, and inputs are never overwritten. Choose another {option}.")
+    if not is_our_report:
+        refuse_inputs((*target.files, *contents), run.input_files, option)
     is_our_series = path.is_dir() and all(re.fullmatch(r"\d+\.dcm|\.DS_Store", file.name) for file in contents)
     is_of_its_kind = path.is_file() if path.suffix else is_our_series
     if (path.exists() and not is_of_its_kind) or any(sidecar.is_dir() for sidecar in sidecars):

@@ -17,4 +17,4 @@ from nexdenoise.io.record import digest_of_files, is_whole, read_record, recorde
 from nexdenoise.io.writing.atomic import atomic_path, claimed, remove_partial_files, staged, writing_to
 from nexdenoise.io.writing.derivatives import check_ours, complete_derivative
 from nexdenoise.io.writing.destinations import NOISE_MAP, REPORT, RESULT, Destinations, Target, check_writable
-from nexdenoise.io.writing.results import already_exists, staged_image, write_image
+from nexdenoise.io.writing.results import already_exists, refuse_inputs, staged_image, write_image

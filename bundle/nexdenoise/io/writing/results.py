@@ -1,6 +1,6 @@
 """Write a result and its sidecar atomically."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 from nexdenoise.errors import Refusal
 from nexdenoise.io.base.bids import phase_path
 from nexdenoise.io.base.format import Format
+from nexdenoise.io.base.identity import FileIdentity
 from nexdenoise.io.formats import BY_SUFFIX, FORMATS, WRITTEN_SUFFIXES, image_suffix, titles
 from nexdenoise.io.formats.dicom import DICOM
 from nexdenoise.io.record import companion_path, make_record, record_path, recorded_files
@@ -40,8 +41,20 @@ def write_image(scan: Scan, image: np.ndarray, path: Path, provenance: Mapping[s
 
     The extension of `path` gives the format; with none, it becomes a folder holding a series.
     """
-    with claimed(path, option="--output"), writing_to(path), staged_image(scan, image, Path(path), provenance):
-        pass
+    if image.ndim not in (3, 4) or image.shape[-3:] != scan.repeats.shape[1:]:
+        raise ValueError(f"expected an image on the scan's grid, {scan.repeats.shape[1:]}, not {image.shape}")
+    with claimed(path, option="--output"), writing_to(path):
+        inputs = {FileIdentity(source) for source in scan.sources if source.exists()}
+        refuse_inputs(result_files(Path(path), np.iscomplexobj(image), ()), inputs)
+        with staged_image(scan, image, Path(path), provenance):
+            pass
+
+
+def refuse_inputs(files: Iterable[Path], inputs: set[FileIdentity], option: str = "--output") -> None:
+    """Refuse to write these `files` if one of them is among the `inputs`."""
+    for file in files:
+        if file.exists() and FileIdentity(file) in inputs:
+            raise Refusal(f"{file}: this is an input, and inputs are never overwritten. Choose another {option}.")
 
 
 @contextmanager

@@ -69,7 +69,7 @@ def _phase_encoding(attributes: Attributes, frame: Frame) -> dict[str, Any]:
 
 
 def _slice_timing(frames: Sequence[Frame]) -> list[float] | None:
-    """Of 2D EPI. None where the headers give one time to all slices, or times that do not fit into a volume."""
+    """None unless the slices' times differ and fit into a volume's `time_step`, which only 2D EPI has."""
     times = np.array([frame.slice_time for frame in frames])
     times -= times.min()
     return times.round(6).tolist() if 0 < times.max() < (frames[0].parameters.time_step or 0) else None
