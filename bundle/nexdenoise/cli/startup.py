@@ -26,6 +26,7 @@ _UNUSED_BY_INFERENCE = (
     "pandas",
     "PIL",
     "pydicom",
+    "requests",
     "scipy.ndimage",
     "scipy.optimize",
     "scipy.signal",
