@@ -26,7 +26,8 @@ def free_bytes(sharers: int = 1) -> int:
     return min(free)
 
 
-def needed_bytes(voxels: int, volumes: int, is_complex: bool, each: bool) -> int:
-    """Repeats and the volumes of a series are held three times; with `each`, as read and as results."""
+def needed_bytes(voxels: int, volumes: int, is_complex: bool, each: bool, is_series: bool) -> int:
+    """Repeats are held twice, and the volumes of a series three times; with `each`, as read and as results."""
     stored = volumes * (8 if is_complex else 4)
-    return BYTES_AT_LEAST + voxels * (_BYTES_PER_VOXEL + (stored + 4 * volumes if each else 3 * stored))
+    held = stored + 4 * volumes if each else stored * (3 if is_series else 2)
+    return BYTES_AT_LEAST + voxels * (_BYTES_PER_VOXEL + held)

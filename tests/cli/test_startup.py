@@ -26,7 +26,7 @@ print(round(taken / 2**25) * 32, round(more / 2**25) * 32, os.environ.get("THP_M
 @pytest.mark.parametrize(
     ("scan", "spare", "expected"),
     [
-        (128, 999, "128 0 None"),
+        (128, 999, "160 0 None"),
         (128, 70, "64 0 None"),
         (128, -5, "0 0 None"),
         (8, 999, "0 0 None"),

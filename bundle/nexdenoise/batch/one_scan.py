@@ -153,7 +153,7 @@ def _make(
 def memory_needed(scan: FoundScan) -> int:
     """The least memory, in bytes, that denoising this scan takes."""
     (x, y, z), volumes = scan.shape, GROUP_SIZE if scan.is_long else scan.repeat_count
-    return needed_bytes(x * y * z, volumes, scan.is_complex, scan.options.each)
+    return needed_bytes(x * y * z, volumes, scan.is_complex, scan.options.each, scan.kind is not None)
 
 
 def _check_size(found: FoundScan) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_KEPT_TENSOR, _MOST_KEPT = 2**27, 2**29  # bytes
 _BLOCK_BYTES = 2**25
-_LARGEST_ORDINARY_SCAN = 2**30  # bytes; about 230³ voxels of two complex repeats
+_LARGEST_ORDINARY_SCAN = 2**30  # bytes; about 245³ voxels of two complex repeats
 # MONAI imports every optional package that it finds. Denoising needs none of these, which take over a second.
 _UNUSED_BY_INFERENCE = (
     "h5py",
@@ -58,7 +58,7 @@ def prepare_memory(scan_bytes: int, spare_bytes: int) -> None:
     """Lower the cost of page faults, which are slow in virtual machines. Call it before torch is imported.
 
     Args:
-        scan_bytes: about the memory that the largest scan takes.
+        scan_bytes: the least memory that the largest scan takes.
         spare_bytes: the most that may be taken ahead of time.
     """
     if scan_bytes > _LARGEST_ORDINARY_SCAN:  # its tensors go back to the system, so ask for huge pages
@@ -66,7 +66,7 @@ def prepare_memory(scan_bytes: int, spare_bytes: int) -> None:
     elif _reuse_freed_memory():  # while one core imports torch, another touches the pages that the tensors will get
         import numpy as np
 
-        count = min(scan_bytes, spare_bytes, _MOST_KEPT) // _BLOCK_BYTES
+        count = min(scan_bytes * 5 // 4, spare_bytes, _MOST_KEPT) // _BLOCK_BYTES
         blocks = [np.empty(_BLOCK_BYTES, np.uint8) for _ in range(count)]
         threading.Thread(target=_touch_and_free, args=(blocks,), daemon=True).start()
 
