@@ -57,10 +57,8 @@ def by_tiles(weight: Tensor, bias: Tensor | None, shape: Sequence[int], padding:
         result = batch.new_empty(len(batch), batch.shape[2] - 2 + 2 * padding, y, z, outputs)
         for volume, convolved in zip(batch.permute(0, 2, 3, 4, 1).contiguous(), result, strict=True):
             for start in range(0, len(convolved), thickness):
-                source, target = (
-                    volume[max(0, start - padding) : start - padding + thickness + 2],
-                    convolved[start : start + thickness],
-                )
+                source = volume[max(0, start - padding) : start - padding + thickness + 2]
+                target = convolved[start : start + thickness]
                 slab = into_x.flatten(0, 1).narrow(1, int(start < padding), len(source)) @ source.flatten(1)
                 slab = evaluate_z(evaluate_y(slab)).view(len(kernels), -1, inputs) @ kernels
                 slab = interpolate_y(interpolate_z(slab)).view(planes, -1)

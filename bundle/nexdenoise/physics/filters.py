@@ -45,6 +45,11 @@ def apply_separable(volume: Tensor, matrices: Sequence[Tensor | None], reach: in
     return torch.view_as_complex(volume.unflatten(-1, (-1, 2)).contiguous()) if parts == 2 else volume
 
 
+def _apply_to_copy(volume: Tensor, matrices: Sequence[Tensor | None], reach: int | None = None) -> Tensor:
+    """As `apply_separable`, but always a new tensor, since callers go on in place."""
+    return volume.clone() if all(matrix is None for matrix in matrices) else apply_separable(volume, matrices, reach)
+
+
 def _form_for(volume: Tensor, matrix: Tensor | None, parts: int) -> Tensor | None:
     """The matrix with the volume's device and type, for so many interleaved `parts`."""
     if matrix is None or (form := (volume.device, volume.dtype, parts)) == (matrix.device, matrix.dtype, 1):
@@ -105,9 +110,7 @@ def blur(volume: Tensor, widths: float | Widths, inside: Tensor | None = None) -
     if inside is not None:
         return blur(volume * inside, widths).div_(blur(inside.float(), widths).clamp_min_(1e-12))
     reach = math.ceil(3 * (max(widths) if isinstance(widths, tuple) else widths))
-    matrices = _gaussian_matrices(volume.shape, widths)
-    # Always a new tensor, since callers go on in place.
-    return volume.clone() if all(matrix is None for matrix in matrices) else apply_separable(volume, matrices, reach)
+    return _apply_to_copy(volume, _gaussian_matrices(volume.shape, widths), reach)
 
 
 def blur_variance(shape: Sequence[int], widths: float | Widths) -> float:
@@ -151,8 +154,7 @@ def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
 
 def average_to(volume: Tensor, shape: Sequence[int]) -> Tensor:
     """(…, x, y, z) on a grid of `shape`, whose larger voxels each take the mean of what they cover."""
-    averaged = apply_separable(volume, list(map(_averaging_matrix, volume.shape[-3:], shape)))
-    return averaged.clone() if averaged.shape == volume.shape else averaged  # callers go on in place
+    return _apply_to_copy(volume, list(map(_averaging_matrix, volume.shape[-3:], shape)))
 
 
 @lru_cache(maxsize=256)
@@ -164,8 +166,7 @@ def _averaging_matrix(old: int, new: int) -> Tensor | None:
 
 def spread_out(cells: Tensor, shape: Sequence[int]) -> Tensor:
     """A coarse (x, y, z) map on a finer grid of `shape`, by trilinear interpolation."""
-    spread = apply_separable(cells, list(map(_interpolating_matrix, cells.shape, shape)))
-    return spread.clone() if spread is cells else spread
+    return _apply_to_copy(cells, list(map(_interpolating_matrix, cells.shape, shape)))
 
 
 @lru_cache(maxsize=256)

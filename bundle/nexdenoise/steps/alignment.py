@@ -180,8 +180,7 @@ class _Alignment:
         for index, (repeat, own) in enumerate(zip(self.values[1:], self.valid[1:], strict=True), 1):
             align_phase(repeat, reference)
             drifts[index] = drift_degrees(self.scan.values[index], repeat)
-            if (
-                index < len(drifts) - 1 and (own & ~known).any()
-            ):  # where the first is not valid, the next is the reference
+            # Where the first is not valid, the next is the reference.
+            if index < len(drifts) - 1 and (own & ~known).any():
                 reference, known = reference.where(known, repeat), known | own
         return drifts, equalise_phases(self.values, self.valid, self.scan.has_2d_slices)

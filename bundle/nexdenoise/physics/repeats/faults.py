@@ -60,9 +60,10 @@ def corrupted_slices(first: Tensor, second: Tensor, usable: Tensor, axes: list[i
     # Most of the slice's tissue must differ by more than usual, as a lesion in one repeat changes only a part.
     differences = (first - second).abs_().masked_fill_(~(tissue_of(blur(first + second, 1.5)) & usable), torch.nan)
     least = _SLICE_DIFFERENCE * sample(differences).nanmedian()
+    tissue_voxels = differences.isfinite().count_nonzero()
 
     def is_corrupted(axis: int, index: int) -> bool:
-        plane, average = differences.select(axis, index), differences.isfinite().count_nonzero() / first.shape[axis]
+        plane, average = differences.select(axis, index), tissue_voxels / first.shape[axis]
         has_tissue = plane.isfinite().count_nonzero() >= average.mul(_LEAST_TISSUE).clamp_min(_FEWEST_SLICE_VOXELS)
         return bool(has_tissue and plane.nanmedian() > least)
 
